@@ -1,0 +1,88 @@
+"""The one error type, and its trip across gRPC."""
+
+from enum import StrEnum
+
+import grpc
+from google.rpc import error_details_pb2, status_pb2
+from grpc import StatusCode
+from grpc_status import rpc_status
+
+from onbrief.v1.run_pb2 import Failure
+
+DOMAIN = "onbrief"
+
+
+class Reason(StrEnum):
+    """Why a call failed: the `reason` of its ErrorInfo, and the canonical code for it."""
+
+    code: StatusCode
+
+    def __new__(cls, value: str, code: StatusCode) -> "Reason":
+        member = str.__new__(cls, value)
+        member._value_ = value
+        member.code = code
+        return member
+
+    INVALID_INPUT = "INVALID_INPUT", StatusCode.INVALID_ARGUMENT
+    INVALID_PROFILE = "INVALID_PROFILE", StatusCode.INVALID_ARGUMENT
+    BUDGET_TOO_SMALL = "BUDGET_TOO_SMALL", StatusCode.INVALID_ARGUMENT
+    TEXT_TOO_LONG = "TEXT_TOO_LONG", StatusCode.INVALID_ARGUMENT
+    NOT_FOUND = "NOT_FOUND", StatusCode.NOT_FOUND
+    OVERLOADED = "OVERLOADED", StatusCode.RESOURCE_EXHAUSTED
+    NOT_READY = "NOT_READY", StatusCode.UNAVAILABLE
+    UNREACHABLE = "UNREACHABLE", StatusCode.UNAVAILABLE
+    TIMED_OUT = "TIMED_OUT", StatusCode.DEADLINE_EXCEEDED
+    MODEL_UNAVAILABLE = "MODEL_UNAVAILABLE", StatusCode.FAILED_PRECONDITION
+    CANNOT_START = "CANNOT_START", StatusCode.FAILED_PRECONDITION
+    MODEL_CHANGED = "MODEL_CHANGED", StatusCode.ABORTED
+    BAD_REPLY = "BAD_REPLY", StatusCode.INTERNAL
+    INTERNAL = "INTERNAL", StatusCode.INTERNAL
+
+
+class OnbriefError(Exception):
+    """A failure whose message is one line that names the cause and the way out."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(" ".join(message.split()))
+        self.reason = reason
+
+    @property
+    def code(self) -> StatusCode:
+        return self.reason.code
+
+    def to_failure(self) -> Failure:
+        return Failure(code=self.code.name, reason=self.reason, message=str(self))
+
+    @classmethod
+    def from_failure(cls, failure: Failure) -> "OnbriefError":
+        return cls(Reason.__members__.get(failure.reason, Reason.INTERNAL), failure.message)
+
+    def to_status(self) -> grpc.Status:
+        status = status_pb2.Status(code=self.code.value[0], message=str(self))
+        status.details.add().Pack(error_details_pb2.ErrorInfo(reason=self.reason, domain=DOMAIN))
+        rich_status: grpc.Status = rpc_status.to_status(status)
+        return rich_status
+
+    @classmethod
+    def from_rpc(cls, error: grpc.RpcError, service: str, address: str) -> "OnbriefError":
+        """The error that the peer raised, or else what went wrong on the way to it."""
+        info = error_details_pb2.ErrorInfo()
+        status = rpc_status.from_call(error)
+        if status and any(detail.Unpack(info) for detail in status.details):
+            return cls.from_failure(Failure(reason=info.reason, message=status.message))
+        peer = f"the {service} at {address}"
+        match error.code():
+            case StatusCode.UNAVAILABLE | StatusCode.CANCELLED:
+                return cls(
+                    Reason.UNREACHABLE,
+                    f"cannot reach {peer}; check the address, or start it with `onbrief serve`",
+                )
+            case StatusCode.DEADLINE_EXCEEDED:
+                return cls(Reason.TIMED_OUT, f"{peer} did not answer in time; check its log")
+            case StatusCode.UNIMPLEMENTED:
+                return cls(Reason.UNREACHABLE, f"no {service} runs at {address}; check the address")
+        return cls(Reason.INTERNAL, f"{peer} failed: {error.details()}")
+
+
+def invalid(message: str) -> OnbriefError:
+    return OnbriefError(Reason.INVALID_INPUT, message)

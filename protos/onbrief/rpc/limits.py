@@ -1,0 +1,37 @@
+"""How much one request may hold. Anything larger is refused before work is done on it."""
+
+from collections.abc import Sequence
+
+from .errors import OnbriefError, Reason, invalid
+
+MAX_TEXT_CHARACTERS = 4_000
+MAX_QUESTION_CHARACTERS = 500
+MAX_CHECKS = 64
+MAX_REWRITES = 50
+MAX_IMAGES = 64
+MAX_IMAGE_BYTES = 40_000_000
+MAX_IMAGE_PIXELS = 128_000_000
+MAX_MESSAGE_BYTES = 256_000_000
+
+
+def require_text(name: str, text: str, most: int = MAX_TEXT_CHARACTERS) -> None:
+    if len(text) > most:
+        raise OnbriefError(
+            Reason.TEXT_TOO_LONG, f"{name} has {len(text):,} characters; shorten it to {most:,}"
+        )
+    if not any(character.isprintable() and not character.isspace() for character in text):
+        raise invalid(f"{name} is empty; say what the picture must show")
+
+
+def require_range(name: str, value: float, least: float, most: float) -> None:
+    if not least <= value <= most:
+        raise invalid(f"{name} must be from {least:,} to {most:,}, not {value:,}")
+
+
+def require_image_size(name: str, size: int) -> None:
+    if size > MAX_IMAGE_BYTES:
+        raise invalid(f"{name} is {size / 1e6:.0f} MB; shrink it to {MAX_IMAGE_BYTES / 1e6:.0f} MB")
+
+
+def require_image_count(images: Sequence[object]) -> None:
+    require_range("the number of images", len(images), 1, MAX_IMAGES)
