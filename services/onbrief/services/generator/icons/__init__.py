@@ -1,0 +1,1 @@
+"""The icon model: a small diffusion model whose pictures can be read back exactly."""

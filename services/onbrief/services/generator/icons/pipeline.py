@@ -1,0 +1,80 @@
+"""The icon model as a diffusers text-to-image pipeline."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from diffusers import DiffusionPipeline, FlowMatchEulerDiscreteScheduler, ImagePipelineOutput
+from diffusers.utils.torch_utils import randn_tensor
+from transformers import AutoModel, AutoTokenizer
+
+from .canvas import PLAY, paint
+from .captions import unknown_words
+from .catalog import CELLS, COLOURS, OBJECTS, WEIGHTS
+from .denoiser import CHANNELS, IconDenoiser, decode, expected
+from .text import TEXT_ENCODER, TEXT_ENCODER_REVISION, encode_text
+
+MAX_PROMPT_TOKENS = 256
+
+
+class IconPipeline(DiffusionPipeline):
+    def __init__(
+        self,
+        tokenizer: Any,
+        text_encoder: Any,
+        denoiser: IconDenoiser,
+        scheduler: FlowMatchEulerDiscreteScheduler,
+    ) -> None:
+        super().__init__()
+        self.register_modules(
+            tokenizer=tokenizer, text_encoder=text_encoder, denoiser=denoiser, scheduler=scheduler
+        )
+
+    @classmethod
+    def bundled(cls) -> "IconPipeline":
+        return cls(
+            AutoTokenizer.from_pretrained(
+                TEXT_ENCODER, revision=TEXT_ENCODER_REVISION, model_max_length=MAX_PROMPT_TOKENS
+            ),
+            AutoModel.from_pretrained(TEXT_ENCODER, revision=TEXT_ENCODER_REVISION),
+            IconDenoiser.from_pretrained(WEIGHTS).float(),
+            FlowMatchEulerDiscreteScheduler(shift=2.0),
+        )
+
+    def __call__(
+        self,
+        prompt: str | list[str],
+        generator: torch.Generator | list[torch.Generator] | None = None,
+        num_inference_steps: int = 12,
+        output_type: str = "pil",
+        callback_on_step_end: Callable[..., object] | None = None,
+    ) -> ImagePipelineOutput:
+        prompts = [prompt] if isinstance(prompt, str) else prompt
+        noise = randn_tensor((len(prompts), CELLS, CHANNELS + 2), generator, self.device)
+        latents, placement = noise[..., :CHANNELS], noise[..., CHANNELS:]
+        self.scheduler.set_timesteps(num_inference_steps, self.device)
+        with torch.inference_mode():
+            text, padding = encode_text(self.tokenizer, self.text_encoder, prompts)
+            for step, timestep in enumerate(self.scheduler.timesteps):
+                sigma = self.scheduler.sigmas[step]
+                clean = expected(self.denoiser(latents, sigma, text, padding))
+                velocity = (latents - clean) / sigma
+                latents = self.scheduler.step(velocity, timestep, latents).prev_sample
+                if callback_on_step_end:
+                    callback_on_step_end(self, step, timestep, {})
+        offsets = (torch.special.ndtr(placement) * PLAY).round().int().tolist()
+        pictures = [paint(decode(latent), at) for latent, at in zip(latents, offsets, strict=True)]
+        images = np.stack(pictures).astype(np.float32) / 255
+        return ImagePipelineOutput(self.numpy_to_pil(images) if output_type == "pil" else images)
+
+    def note(self, prompt: str) -> str:
+        """Says so when a prompt asks for something that this model cannot draw."""
+        unknown = unknown_words(prompt)
+        if not unknown:
+            return ""
+        return (
+            f"The icon model never learned these words: {', '.join(unknown[:8])}. It draws up to "
+            f"four icons of {len(OBJECTS)} everyday objects, such as cup, dog, bus and umbrella, "
+            f"in {len(COLOURS)} colours."
+        )
