@@ -162,8 +162,13 @@ class Check(_message.Message):
 
     QUESTION_FIELD_NUMBER: _builtins.int
     DEPENDS_ON_FIELD_NUMBER: _builtins.int
+    NEGATED_FIELD_NUMBER: _builtins.int
     question: _builtins.str
-    """The question, worded so that "yes" is good. At most 500 characters."""
+    """The question. At most 500 characters."""
+    negated: _builtins.bool
+    """The check holds when the answer is "no". Judges answer "Is there a car?" far more reliably
+    than "Is there no car?".
+    """
     @_builtins.property
     def depends_on(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Zero-based positions of the checks that must hold for this one to make sense."""
@@ -173,10 +178,11 @@ class Check(_message.Message):
         *,
         question: _builtins.str = ...,
         depends_on: _abc.Iterable[_builtins.int] | None = ...,
+        negated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["depends_on", b"depends_on", "question", b"question"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["depends_on", b"depends_on", "negated", b"negated", "question", b"question"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

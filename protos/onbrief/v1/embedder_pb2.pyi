@@ -77,6 +77,9 @@ class EmbedResponse(_message.Message):
     IMAGES_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    SIMILARITY_SCALE_FIELD_NUMBER: _builtins.int
+    similarity_scale: _builtins.float
+    """The factor that stretches this model's cosines between a text and an image over 0..1."""
     @_builtins.property
     def texts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Vector]:
         """One for each text, in order."""
@@ -100,10 +103,11 @@ class EmbedResponse(_message.Message):
         images: _abc.Iterable[Global___Vector] | None = ...,
         model: _common_pb2.Model | None = ...,
         usage: _common_pb2.CallUsage | None = ...,
+        similarity_scale: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["images", b"images", "model", b"model", "texts", b"texts", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["images", b"images", "model", b"model", "similarity_scale", b"similarity_scale", "texts", b"texts", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,1 @@
+"""The four model services and the runtime they share."""

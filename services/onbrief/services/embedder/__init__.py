@@ -1,0 +1,1 @@
+"""Maps texts and images into one vector space."""

@@ -1,0 +1,1 @@
+"""Draws images with a diffusers pipeline, on Triton or in process."""

@@ -1,0 +1,83 @@
+"""GeneratorService."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+import grpc
+from PIL import Image
+
+from onbrief.rpc.limits import require_text
+from onbrief.v1 import generator_pb2_grpc
+from onbrief.v1.common_pb2 import CallUsage
+from onbrief.v1.generator_pb2 import GenerateRequest, GenerateResponse
+
+from ..images import encode_png
+from ..profile import GeneratorSettings
+from ..runtime.batcher import on_model_thread
+from ..runtime.service import ModelService
+from .drawing import Backend, Drawing, Order
+from .triton import local_server
+
+# Safety filters and numerical overflows both leave a picture no brighter than this.
+BLACK_LEVEL = 2
+
+
+class Generator(ModelService, generator_pb2_grpc.GeneratorServiceServicer):
+    name = "generator"
+    api = "onbrief.v1.GeneratorService"
+    check_interval = 5.0
+
+    def __init__(self, settings: GeneratorSettings) -> None:
+        super().__init__(settings.capacity)
+        self._settings = settings
+        self._resources = AsyncExitStack()
+
+    def register(self, server: grpc.aio.Server) -> None:
+        generator_pb2_grpc.add_GeneratorServiceServicer_to_server(self, server)
+
+    async def load(self) -> None:
+        self._backend = await self._open_backend()
+
+    async def check(self) -> None:
+        self.model = await self._backend.describe()
+
+    async def close(self) -> None:
+        await self._resources.aclose()
+
+    async def Generate(self, request: GenerateRequest, context: object) -> GenerateResponse:
+        require_text("the prompt", request.prompt)
+        drawing = await self._backend.draw(Order(request.prompt, request.seed))
+        return await asyncio.to_thread(_response, drawing)
+
+    async def _open_backend(self) -> Backend:
+        settings = self._settings
+        has_triton = settings.triton_address or local_server.is_installed()
+        if settings.backend == "in-process" or (settings.backend == "auto" and not has_triton):
+            return await on_model_thread(lambda: _load_in_process(settings))
+        from .triton.backend import TritonBackend
+
+        address = settings.triton_address or await self._resources.enter_async_context(
+            local_server.local_triton(settings)
+        )
+        backend = TritonBackend(address)
+        self._resources.push_async_callback(backend.close)
+        return backend
+
+
+def _load_in_process(settings: GeneratorSettings) -> Backend:
+    from .in_process import InProcessBackend
+
+    return InProcessBackend(settings)
+
+
+def _response(drawing: Drawing) -> GenerateResponse:
+    image = Image.fromarray(drawing.pixels)
+    return GenerateResponse(
+        image=encode_png(image),
+        width=image.width,
+        height=image.height,
+        blank=bool(drawing.pixels.max() <= BLACK_LEVEL),
+        note=drawing.note,
+        model=drawing.model,
+        usage=CallUsage(images=1),
+    )

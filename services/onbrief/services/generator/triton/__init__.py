@@ -1,0 +1,1 @@
+"""Generation on Triton: the client, the model that it calls, and a local server."""

@@ -1,0 +1,61 @@
+"""The generator's side of the call to Triton."""
+
+from typing import Any
+
+import numpy as np
+from tritonclient.grpc import InferInput
+from tritonclient.grpc.aio import InferenceServerClient
+from tritonclient.utils import InferenceServerException
+
+from onbrief.rpc.channels import CHANNEL_OPTIONS
+from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.v1.common_pb2 import Model
+
+from ..drawing import Drawing, Order
+
+MODEL_NAME = "generator"
+# A probe waits its turn behind whole batches of images.
+PROBE_TIMEOUT_SECONDS = 120
+
+
+class TritonBackend:
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._client = InferenceServerClient(address, channel_args=CHANNEL_OPTIONS)
+
+    async def draw(self, order: Order) -> Drawing:
+        # No timeout: when the caller's deadline passes, this task is cancelled and Triton is told.
+        result = await self._infer(order, timeout=None)
+        note = result.as_numpy("NOTE").item().decode()
+        return Drawing(result.as_numpy("IMAGE")[0], _model(result), note)
+
+    async def describe(self) -> Model:
+        # Triton reports itself ready even after the model's process has died.
+        return _model(await self._infer(Order("", 0), PROBE_TIMEOUT_SECONDS))
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _infer(self, order: Order, timeout: float | None) -> Any:  # noqa: ASYNC109
+        prompt, seed = InferInput("PROMPT", [1, 1], "BYTES"), InferInput("SEED", [1, 1], "INT64")
+        prompt.set_data_from_numpy(np.array([[order.prompt.encode()]], object))
+        seed.set_data_from_numpy(np.array([[order.seed]], np.int64))
+        try:
+            return await self._client.infer(MODEL_NAME, [prompt, seed], client_timeout=timeout)
+        except InferenceServerException as error:
+            raise self._explain(error) from error
+
+    def _explain(self, error: InferenceServerException) -> OnbriefError:
+        reason, _, message = error.message().partition(": ")
+        if reason in Reason.__members__:
+            return OnbriefError(Reason[reason], message)
+        return OnbriefError(
+            Reason.UNREACHABLE,
+            f"Triton at {self._address} did not draw ({error.status()}); check that it is "
+            f"running with the model `{MODEL_NAME}`, and see its log",
+        )
+
+
+def _model(result: Any) -> Model:
+    name, revision = result.as_numpy("MODEL")[0]
+    return Model(name=name.decode(), revision=revision.decode())

@@ -1,0 +1,35 @@
+"""Runs Triton until standard input closes, then leaves nothing of it behind.
+
+    python keeper.py SCRATCH_FOLDER COMMAND...
+
+Standard input closes however the parent ends, SIGKILL included.
+"""
+
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+
+def keep(scratch: Path, command: list[str]) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    triton = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
+    try:
+        while triton.poll() is None and not select.select([sys.stdin], [], [], 0.1)[0]:
+            pass
+    finally:
+        # Triton holds no state, and its own shutdown takes seconds.
+        with suppress(ProcessLookupError):
+            os.killpg(triton.pid, signal.SIGKILL)
+        triton.wait()
+        shutil.rmtree(scratch)
+        for region in Path("/dev/shm").glob(f"{scratch.name}-*"):
+            region.unlink()
+
+
+if __name__ == "__main__":
+    keep(Path(sys.argv[1]), sys.argv[2:])

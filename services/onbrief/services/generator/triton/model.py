@@ -1,0 +1,73 @@
+"""Triton's side of the call: the Python model that the repository in deploy/triton serves."""
+
+import os
+from typing import Any
+
+import numpy as np
+import triton_python_backend_utils as triton
+
+from onbrief.rpc.errors import OnbriefError
+
+from ...profile import GeneratorSettings, load_profile
+from ...runtime.batcher import Abandoned, checkpoint_for
+from ..drawing import Drawing, Order
+from ..pipeline import Pipeline
+from .local_server import SETTINGS_VARIABLE
+
+
+class TritonPythonModel:
+    def initialize(self, args: dict[str, str]) -> None:
+        if not np.__version__.startswith("1."):
+            raise RuntimeError("Triton silently garbles inputs under NumPy 2; install 'numpy<2'")
+        if SETTINGS_VARIABLE in os.environ:
+            settings = GeneratorSettings.model_validate_json(os.environ[SETTINGS_VARIABLE])
+        else:
+            settings = load_profile(os.environ.get("ONBRIEF_PROFILE")).generator
+        self._pipeline = Pipeline(settings)
+        self._max_batch = settings.max_batch
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        # An empty prompt is a probe: it is answered with the model's name and no picture.
+        probe = Drawing(np.zeros((1, 1, 3), np.uint8), self._pipeline.model, "")
+        responses = [_response(probe) if not _order(r).prompt else None for r in requests]
+        wanted = [index for index, response in enumerate(responses) if response is None]
+        for start in range(0, len(wanted), self._max_batch):
+            # Requests cancelled while they queued still arrive here.
+            batch = [i for i in wanted[start:][: self._max_batch] if not requests[i].is_cancelled()]
+            for index, outcome in zip(
+                batch, self._draw([requests[i] for i in batch]), strict=False
+            ):
+                responses[index] = _response(outcome)
+        return [
+            response or _error("cancelled", triton.TritonError.CANCELLED) for response in responses
+        ]
+
+    def _draw(self, requests: list[Any]) -> list[Drawing | OnbriefError]:
+        checkpoint = checkpoint_for(lambda: all(request.is_cancelled() for request in requests))
+        try:
+            return self._pipeline.draw([_order(request) for request in requests], checkpoint)
+        except Abandoned:
+            return []
+
+
+def _order(request: Any) -> Order:
+    prompt, seed = (
+        triton.get_input_tensor_by_name(request, name).as_numpy().item()
+        for name in ("PROMPT", "SEED")
+    )
+    return Order(prompt.decode(), seed)
+
+
+def _response(outcome: Drawing | OnbriefError) -> Any:
+    if isinstance(outcome, OnbriefError):
+        return _error(f"{outcome.reason}: {outcome}", triton.TritonError.INVALID_ARG)
+    outputs = {
+        "IMAGE": outcome.pixels,
+        "MODEL": np.array([outcome.model.name.encode(), outcome.model.revision.encode()], object),
+        "NOTE": np.array([outcome.note.encode()], object),
+    }
+    return triton.InferenceResponse([triton.Tensor(n, array[None]) for n, array in outputs.items()])
+
+
+def _error(message: str, code: Any) -> Any:
+    return triton.InferenceResponse(error=triton.TritonError(message, code))

@@ -1,0 +1,82 @@
+"""The one image intake: any common file in, the picture that a viewer shows out."""
+
+import io
+
+import numpy as np
+import pillow_heif
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from onbrief.rpc.errors import invalid
+from onbrief.rpc.limits import MAX_IMAGE_PIXELS, require_image_size
+
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "TIFF", "BMP", "PSD")
+BACKGROUND = "white"
+# No judge or embedder looks closer than this.
+LONGEST_SIDE = 1024
+
+pillow_heif.register_heif_opener()
+# The limit is enforced below, with a message of our own.
+Image.MAX_IMAGE_PIXELS = None
+_SRGB = ImageCms.createProfile("sRGB")
+
+
+def read_image(data: bytes, name: str = "the image") -> Image.Image:
+    """The first frame, upright, in sRGB on white, scaled down whole, with no metadata."""
+    require_image_size(name, len(data))
+    try:
+        with Image.open(io.BytesIO(data), formats=FORMATS) as image:
+            if image.width * image.height > MAX_IMAGE_PIXELS:
+                raise invalid(
+                    f"{name} is {image.width}x{image.height}; "
+                    f"scale it to under {MAX_IMAGE_PIXELS // 10**6} megapixels"
+                )
+            image.draft(None, (LONGEST_SIDE, LONGEST_SIDE))
+            return _as_viewed(image)
+    except UnidentifiedImageError:
+        raise invalid(f"{name} is not an image; use one of {', '.join(FORMATS)}") from None
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+        raise invalid(f"{name} is damaged or cut short ({error}); export it again") from None
+
+
+def encode_png(image: Image.Image) -> bytes:
+    file = io.BytesIO()
+    image.save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def _as_viewed(image: Image.Image) -> Image.Image:
+    ImageOps.exif_transpose(image, in_place=True)
+    icc = image.info.get("icc_profile")
+    if image.mode.startswith("I"):
+        image = _to_8_bits(image)
+    grey = image.mode in ("1", "L", "LA")
+    if image.has_transparency_data:
+        image = image.convert("LA" if grey else "RGBA")
+    elif image.mode not in ("CMYK", "RGB"):
+        image = image.convert("L" if grey else "RGB")
+    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    opacity = image.getchannel("A") if image.has_transparency_data else None
+    # A new image, so that no metadata comes along.
+    viewed = Image.new("RGB", image.size, BACKGROUND)
+    viewed.paste(_to_srgb(image.convert(image.mode.removesuffix("A")), icc), mask=opacity)
+    return viewed
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    levels = np.asarray(image)
+    grey = (levels.clip(0, 65535) >> 8).astype(np.uint8)
+    if "transparency" not in image.info:
+        return Image.fromarray(grey)
+    opacity = (levels != image.info["transparency"]).astype(np.uint8) * 255
+    return Image.fromarray(np.dstack([grey, opacity]))
+
+
+def _to_srgb(image: Image.Image, icc: bytes | None) -> Image.Image:
+    if icc:
+        try:
+            return (
+                ImageCms.profileToProfile(image, io.BytesIO(icc), _SRGB, outputMode="RGB") or image
+            )
+        except ImageCms.PyCMSError:
+            pass  # Viewers ignore a profile that is broken or meant for another colour space.
+    return image.convert("RGB")

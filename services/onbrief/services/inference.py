@@ -1,0 +1,48 @@
+"""Where and in what precision the models of this process run."""
+
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub.utils.tqdm import enable_progress_bars
+
+from onbrief.v1.common_pb2 import Model
+
+from .hub import loading
+from .profile import ModelSettings
+
+# Downloads are worth a progress bar; reading weights from disk is not.
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+enable_progress_bars()
+
+
+def device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def dtype(settings: ModelSettings) -> torch.dtype:
+    if settings.precision != "auto":
+        chosen: torch.dtype = getattr(torch, settings.precision)
+        return chosen
+    if device().type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return torch.bfloat16 if native else torch.float32
+
+
+def load_weights(architecture: Any, model: Model, settings: ModelSettings) -> Any:
+    with loading(model.name):
+        network, report = architecture.from_pretrained(
+            model.name, revision=model.revision, dtype=dtype(settings), output_loading_info=True
+        )
+        if report["missing_keys"]:
+            # transformers would fill the gaps with random weights, and the answers would be noise.
+            raise ValueError(f"it is not a {architecture.__name__} checkpoint")
+    return network.to(device()).requires_grad_(False)
+
+
+def load_processor(kind: Any, model: Model) -> Any:
+    with loading(model.name):
+        return kind.from_pretrained(model.name, revision=model.revision)

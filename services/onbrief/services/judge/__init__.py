@@ -1,0 +1,1 @@
+"""Answers yes/no questions about images."""

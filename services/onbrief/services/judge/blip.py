@@ -1,0 +1,80 @@
+"""A BLIP question-answering model, read from its logits."""
+
+from typing import NamedTuple
+
+import torch
+from PIL import Image
+from torch import Tensor
+from transformers import AutoProcessor, BlipForQuestionAnswering
+
+from onbrief.rpc.errors import OnbriefError, Reason
+
+from .. import hub, inference
+from ..profile import JudgeSettings
+from ..runtime.batcher import Checkpoint
+
+
+class Inquiry(NamedTuple):
+    image: Image.Image
+    questions: list[str]
+
+
+class BlipJudge:
+    def __init__(self, settings: JudgeSettings) -> None:
+        self.model = hub.resolve(settings.model)
+        self._blip = inference.load_weights(BlipForQuestionAnswering, self.model, settings)
+        self._processor = inference.load_processor(AutoProcessor, self.model)
+        self._yes_and_no = self._processor.tokenizer.convert_tokens_to_ids(["yes", "no"])
+        self._side = settings.image_size or self._blip.config.vision_config.image_size
+
+    def answer(
+        self, inquiries: list[Inquiry], checkpoint: Checkpoint
+    ) -> list[list[float] | OnbriefError]:
+        """The probability of "yes" for each question about each image."""
+        answers = []
+        with torch.inference_mode():
+            images = self._encode([inquiry.image for inquiry in inquiries])
+            for image, inquiry in zip(images, inquiries, strict=True):
+                checkpoint()
+                answers.append(self._ask(image, inquiry.questions))
+        return answers
+
+    def _encode(self, images: list[Image.Image]) -> Tensor:
+        size = {"height": self._side, "width": self._side}
+        pixels = self._processor.image_processor(images, size=size, return_tensors="pt")
+        encoded: Tensor = self._blip.vision_model(
+            pixels.pixel_values.to(self._blip.device, self._blip.dtype),
+            interpolate_pos_encoding=True,
+        ).last_hidden_state
+        return encoded
+
+    def _ask(self, image: Tensor, questions: list[str]) -> list[float] | OnbriefError:
+        tokens = self._processor.tokenizer(
+            questions, padding=True, split_special_tokens=True, return_tensors="pt"
+        ).to(self._blip.device)
+        most = self._blip.config.text_config.max_position_embeddings
+        if tokens.input_ids.shape[1] > most:
+            return OnbriefError(
+                Reason.TEXT_TOO_LONG,
+                f"the judge reads at most {most} tokens of a question; shorten the brief or check",
+            )
+        # One image broadcasts over all the questions, so its keys and values are computed once.
+        asked = self._blip.text_encoder(
+            input_ids=tokens.input_ids,
+            attention_mask=tokens.attention_mask,
+            encoder_hidden_states=image[None],
+        ).last_hidden_state
+        decoder = self._blip.text_decoder
+        first_word = decoder.bert(
+            input_ids=torch.full_like(tokens.input_ids[:, :1], self._blip.decoder_start_token_id),
+            encoder_hidden_states=asked,
+            encoder_attention_mask=tokens.attention_mask,
+            is_decoder=True,
+            use_cache=False,
+        ).last_hidden_state[:, 0]
+        # Only two words of the vocabulary matter, and they deserve full precision.
+        head = decoder.cls.predictions
+        weights, bias = head.decoder.weight[self._yes_and_no], head.decoder.bias[self._yes_and_no]
+        logits = head.transform(first_word).float() @ weights.float().T + bias.float()
+        probabilities: list[float] = logits.softmax(-1)[:, 0].tolist()
+        return probabilities

@@ -1,0 +1,167 @@
+"""A profile: the models, back ends, default budget and prices of a deployment."""
+
+import tomllib
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from onbrief.rpc.durations import parse_seconds
+from onbrief.rpc.errors import OnbriefError, Reason
+
+BUNDLED = Path(__file__).parent / "profiles"
+MODEL_SERVICES = ("generator", "judge", "embedder", "proposer")
+DEFAULT_ADDRESSES = {
+    name: f"127.0.0.1:{port}" for port, name in enumerate(("orchestrator", *MODEL_SERVICES), 7050)
+}
+
+Seconds = Annotated[PositiveFloat, BeforeValidator(parse_seconds)]
+Price = Annotated[Decimal, Field(ge=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class ServiceSettings(Section):
+    # Where `onbrief serve SERVICE` listens, and where an orchestrator served alone looks for it.
+    address: str | None = None
+    capacity: PositiveInt = 128
+
+
+class ModelSettings(ServiceSettings):
+    # A hub name, optionally followed by @revision, or a folder.
+    model: str = Field(min_length=1)
+    # "auto" is bfloat16 where the processor computes it natively, and float32 elsewhere.
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+
+
+class GeneratorSettings(ModelSettings):
+    backend: Literal["auto", "triton", "in-process"] = "auto"
+    # A Triton server to use in place of starting one.
+    triton_address: str | None = None
+    max_batch: PositiveInt = 8
+    # Absent values are left to the pipeline.
+    steps: PositiveInt | None = None
+    guidance: float | None = None
+    width: PositiveInt | None = None
+    height: PositiveInt | None = None
+    max_prompt_tokens: PositiveInt | None = None
+
+
+class JudgeSettings(ModelSettings):
+    max_batch: PositiveInt = 4
+    # The side of the square that the judge sees. Default: what the model was trained on.
+    image_size: PositiveInt | None = None
+
+
+class EmbedderSettings(ModelSettings):
+    max_batch: PositiveInt = 8
+
+
+class ProposerSettings(ModelSettings):
+    context_tokens: PositiveInt = 4096
+
+
+class OrchestratorSettings(ServiceSettings):
+    max_runs: PositiveInt = 32
+    # Images that one run may be drawing or judging at once.
+    concurrency: PositiveInt = 8
+    call_timeout: Seconds = 120
+    # Finished runs are forgotten, oldest first, beyond this much memory.
+    memory_mb: PositiveInt = 512
+
+
+class DefaultBudget(Section):
+    deadline: Seconds | None = None
+    max_images: PositiveInt | None = 100
+    max_judge_calls: PositiveInt | None = None
+    max_llm_tokens: PositiveInt | None = None
+    max_cost: PositiveFloat | None = None
+
+
+class Prices(Section):
+    image: Price = Decimal(0)
+    judge_call: Price = Decimal(0)
+    embedding: Price = Decimal(0)
+    million_llm_tokens: Price = Decimal(0)
+
+
+class Profile(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="ONBRIEF_", env_nested_delimiter="__", extra="forbid", frozen=True
+    )
+
+    generator: GeneratorSettings
+    judge: JudgeSettings
+    embedder: EmbedderSettings
+    proposer: ProposerSettings
+    orchestrator: OrchestratorSettings = OrchestratorSettings()
+    budget: DefaultBudget = DefaultBudget()
+    prices: Prices = Prices()
+
+    def address(self, service: str) -> str:
+        settings: ServiceSettings = getattr(self, service)
+        return settings.address or DEFAULT_ADDRESSES[service]
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+def load_profile(name_or_file: str | None) -> Profile:
+    """Reads a bundled profile or a TOML file. ONBRIEF_SECTION__KEY variables override it."""
+    if name_or_file is None:
+        raise OnbriefError(
+            Reason.INVALID_PROFILE,
+            "no models are chosen; pass --profile demo to try Onbrief, or --profile FILE.toml",
+        )
+    try:
+        return Profile(**_read(name_or_file))
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = "no such setting" if first["type"] == "extra_forbidden" else first["msg"]
+        problem = f"{'.'.join(map(str, first['loc']))}: {problem}"
+    except (OSError, ValueError) as error:
+        problem = str(error)
+    raise OnbriefError(Reason.INVALID_PROFILE, f"profile {name_or_file}: {problem}")
+
+
+def _read(name_or_file: str) -> dict[str, Any]:
+    bundled = {path.stem: path for path in sorted(BUNDLED.glob("*.toml"))}
+    path = bundled.get(name_or_file.lower()) or Path(name_or_file).expanduser()
+    if not path.is_file():
+        raise ValueError(f"no such file, nor a bundled profile ({', '.join(bundled)})")
+    sections = tomllib.loads(path.read_text("utf-8-sig"))
+    for section in sections.values():
+        # A folder is found from the profile that names it, wherever the command is run.
+        if isinstance(section, dict) and str(section.get("model")).startswith("."):
+            section["model"] = str((path.parent / section["model"]).resolve())
+    base = sections.pop("extends", None)
+    if base is None:
+        return sections
+    if str(base) not in bundled:
+        raise ValueError(f"extends must name a bundled profile ({', '.join(bundled)})")
+    merged = _read(base)
+    for name, section in sections.items():
+        # Settings that suit one model are wrong for another, so naming a model starts afresh.
+        inherits = isinstance(section, dict) and "model" not in section
+        merged[name] = merged.get(name, {}) | section if inherits else section
+    return merged

@@ -1,0 +1,1 @@
+"""Writes prompts and checks with a language model."""

@@ -1,0 +1,61 @@
+"""Words facts as yes/no questions, each depending on the things that it speaks of."""
+
+from collections.abc import Sequence
+
+from onbrief.rpc.limits import MAX_CHECKS
+from onbrief.v1.common_pb2 import Check
+
+from . import words
+from .facts import Facts, Statement, Thing
+
+
+def checks_for(facts: Facts, brief: str) -> list[Check]:
+    """Every dependency is on an earlier check, so the graph has no cycle and can be cut short."""
+    checks: dict[str, Check] = {}
+
+    def add(question: str, depends_on: Sequence[int] = (), negated: bool = False) -> int:
+        check = Check(question=question, depends_on=sorted(set(depends_on)), negated=negated)
+        checks.setdefault(question.lower(), check)
+        return list(checks).index(question.lower())
+
+    things = facts.things
+    exists = [add(_is_there(t.phrase if t.absent else t.name), negated=t.absent) for t in things]
+    for text in facts.lettering:
+        add(f'Does the picture show the words "{text}"?')
+    for thing, parent in zip(things, exists, strict=True):
+        if thing.absent:
+            continue
+        if thing.count:
+            add(f"{_be(thing.name)} there {thing.count} {thing.name}?", [parent])
+        for trait in thing.traits:
+            add(f"{_be(thing.name)} the {thing.name} {trait}?", [parent])
+    for statement in facts.statements:
+        about = [at for at in (statement.subject, statement.object) if at is not None]
+        if not any(things[at].absent for at in about):
+            add(_ask(statement, things), [exists[at] for at in about], statement.negated)
+    if not checks:
+        add(f'Does this picture show "{brief}"?')
+    return list(checks.values())[:MAX_CHECKS]
+
+
+def _ask(statement: Statement, things: Sequence[Thing]) -> str:
+    subject, predicate = things[statement.subject].name, statement.predicate
+    other = None if statement.object is None else things[statement.object].name
+    if other and predicate in ("of", "with"):
+        return f"{_is_there(subject)[:-1]} {predicate} {_indefinite(other)}?"
+    opening = "Is it true that" if statement.has_verb else _be(subject)
+    return f"{opening} the {subject} {predicate}{f' the {other}' if other else ''}?"
+
+
+def _is_there(noun: str) -> str:
+    return f"{_be(noun)} there {_indefinite(noun)}?"
+
+
+def _indefinite(noun: str) -> str:
+    if words.is_plural(noun):
+        return noun
+    return f"an {noun}" if noun[0].lower() in "aeiou" else f"a {noun}"
+
+
+def _be(noun: str) -> str:
+    return "Are" if words.is_plural(noun) else "Is"

@@ -1,0 +1,1 @@
+"""What every service shares: serving, admission, metrics, logs and batching."""

@@ -1,0 +1,89 @@
+"""Takes blocking model work off the event loop, in batches that form while the model is busy."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+from onbrief.rpc.errors import OnbriefError
+
+from . import metrics
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Raises Abandoned once nobody waits for the work. Models call it between steps.
+Checkpoint = Callable[[], None]
+
+# Models in one process take turns with all its cores; side by side they run several times slower.
+_MODEL_THREAD = ThreadPoolExecutor(1, "model")
+
+
+class Abandoned(Exception):
+    """Every caller of a batch has cancelled or passed its deadline."""
+
+
+async def on_model_thread(work: Callable[[], Result]) -> Result:
+    return await asyncio.get_running_loop().run_in_executor(_MODEL_THREAD, work)
+
+
+def checkpoint_for(callers_left: Callable[[], bool]) -> Checkpoint:
+    def checkpoint() -> None:
+        if callers_left():
+            raise Abandoned
+
+    return checkpoint
+
+
+class Batcher(Generic[Item, Result]):
+    """`work` returns one outcome an item. An error returned fails that item; one raised, all."""
+
+    def __init__(
+        self,
+        name: str,
+        work: Callable[[list[Item], Checkpoint], Sequence[Result | OnbriefError]],
+        max_batch: int,
+    ) -> None:
+        self._sizes = metrics.BATCH_SIZE.labels(name)
+        self._work = work
+        self._max_batch = max_batch
+        self._waiting: deque[tuple[Item, asyncio.Future[Result]]] = deque()
+        self._worker: asyncio.Task[None] | None = None
+
+    async def submit(self, item: Item) -> Result:
+        entry = item, asyncio.Future[Result]()
+        self._waiting.append(entry)
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work_through())
+        return await entry[1]
+
+    async def _work_through(self) -> None:
+        while self._waiting:
+            batch: list[tuple[Item, asyncio.Future[Result]]] = []
+            while self._waiting and len(batch) < self._max_batch:
+                item, future = self._waiting.popleft()
+                if not future.cancelled():
+                    batch.append((item, future))
+            if batch:
+                await self._run([item for item, _ in batch], [future for _, future in batch])
+
+    async def _run(self, items: list[Item], futures: list[asyncio.Future[Result]]) -> None:
+        checkpoint = checkpoint_for(lambda: all(future.cancelled() for future in futures))
+
+        def work() -> list[tuple[asyncio.Future[Result], Result | Exception]]:
+            checkpoint()
+            return list(zip(futures, self._work(items, checkpoint), strict=True))
+
+        self._sizes.observe(len(items))
+        try:
+            outcomes = await on_model_thread(work)
+        except Exception as error:
+            outcomes = [(future, error) for future in futures]
+        for future, outcome in outcomes:
+            if future.cancelled():
+                continue
+            if isinstance(outcome, Exception):
+                future.set_exception(outcome)
+            else:
+                future.set_result(outcome)

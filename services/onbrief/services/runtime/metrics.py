@@ -1,0 +1,19 @@
+"""Every Prometheus metric that Onbrief exports."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+CALLS = Counter("onbrief_calls_total", "Calls finished.", ["service", "method", "code"])
+CALL_SECONDS = Histogram(
+    "onbrief_call_duration_seconds",
+    "Time from admission to answer.",
+    ["service", "method"],
+    buckets=(0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300),
+)
+CALLS_IN_FLIGHT = Gauge("onbrief_calls_in_flight", "Calls waiting or running.", ["service"])
+READY = Gauge("onbrief_ready", "1 while the service takes calls.", ["service"])
+BATCH_SIZE = Histogram(
+    "onbrief_batch_size", "Items in a batch.", ["service"], buckets=(1, 2, 4, 8, 16, 32, 64)
+)
+RUNS_IN_FLIGHT = Gauge("onbrief_runs_in_flight", "Runs under way.")
+RUNS = Counter("onbrief_runs_total", "Runs finished.", ["state", "stop_reason"])
+SPENT = Counter("onbrief_spent_total", "What finished runs spent.", ["resource"])

@@ -1,0 +1,41 @@
+"""What the runtime needs from a service."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import grpc
+
+from onbrief.v1.common_pb2 import DescribeRequest, Description, Model
+
+
+class Service(ABC):
+    name: ClassVar[str]
+    # The gRPC service's full name.
+    api: ClassVar[str]
+    # Seconds between health checks, for a model that can fail while nobody is calling it.
+    check_interval: ClassVar[float | None] = None
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+
+    @abstractmethod
+    def register(self, server: grpc.aio.Server) -> None: ...
+
+    @abstractmethod
+    async def load(self) -> None: ...
+
+    async def check(self) -> None:  # noqa: B027
+        """Makes the smallest real call to the model, and raises if it is broken."""
+
+    async def drain(self, grace: float) -> None:  # noqa: B027
+        """Winds up work that spans calls, within `grace` seconds. Calls are still let in."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Releases what `load` acquired, even if it did not finish."""
+
+
+class ModelService(Service):
+    model: Model
+
+    async def Describe(self, request: DescribeRequest, context: object) -> Description:
+        return Description(model=self.model, capacity=self.capacity)
