@@ -1,0 +1,43 @@
+"""Our DSG arithmetic, on the DSG authors' PaLI-17B answers, against people's ratings."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from statistics import fmean
+
+from scipy.stats import spearmanr
+
+from onbrief.orchestrator.scorers.base import Brief
+from onbrief.orchestrator.scorers.dsg import Dsg
+from onbrief.services.profile import Profile
+from onbrief.v1.common_pb2 import Check
+
+from .data import read_rows
+
+
+def run(data: Path, profile: Profile, quick: bool) -> dict[str, float]:
+    answers = _by_image(read_rows(data, "dsg/pali17b_dsg.csv"))
+    ratings = _by_image(read_rows(data, "dsg/tifa160-likert-anns.csv"))
+    images = sorted(answers.keys() & ratings.keys())
+    ours = [_score(answers[image]) for image in images]
+    theirs = [fmean(float(row["answer"]) for row in ratings[image]) for image in images]
+    return {"images": len(images), "spearman": float(spearmanr(ours, theirs).statistic)}
+
+
+def _by_image(rows: list[dict[str, str]]) -> dict[tuple[str, str], list[dict[str, str]]]:
+    grouped = defaultdict(list)
+    for row in rows:
+        grouped[row["t2i_model"], row["item_id"]].append(row)
+    return grouped
+
+
+def _score(rows: list[dict[str, str]]) -> float:
+    position = {row["question_id"]: index for index, row in enumerate(rows)}
+    checks = [
+        Check(
+            question=row["question"],
+            depends_on=[position.get(p, -1) for p in re.findall(r"\d+", row["dependency_id"])],
+        )
+        for row in rows
+    ]
+    return Dsg(Brief("", checks)).score([row["answer"] == "yes" for row in rows], []).score

@@ -1,0 +1,77 @@
+"""Whether the prompts that Onbrief returns are truly better, by the icon model's exact reader."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+from scipy.stats import ttest_1samp
+
+from onbrief.client import Budget, Client, OptimizeRequest
+from onbrief.hosting import mesh_in_background
+from onbrief.services.generator.pipeline import Pipeline
+from onbrief.services.profile import Profile
+from onbrief.v1.run_pb2 import VERDICT_IMPROVED
+
+from .geneval_prompts import Task, accuracy, drawable_tasks
+
+STRATEGIES = ("opt2i", "paraphrase")
+# Above every seed that a run can use, and apart from each other.
+SCREENING_SEEDS = range(2**31, 2**31 + 32)
+GRADING_SEEDS = range(2**31 + 1000, 2**31 + 1128)
+# A prompt is "often wrong" if no more than this share of its screening images is right.
+OFTEN_WRONG = 0.5
+QUICK_PROMPTS = 2
+
+
+def run(data: Path, profile: Profile, quick: bool) -> dict[str, float]:
+    pipeline = Pipeline(profile.generator)
+    tasks = [
+        task
+        for task in drawable_tasks(data, "reporting")
+        if accuracy(pipeline, task, task.prompt, SCREENING_SEEDS) <= OFTEN_WRONG
+    ][: QUICK_PROMPTS if quick else None]
+    before = [accuracy(pipeline, task, task.prompt, GRADING_SEEDS) for task in tasks]
+    figures = {"prompts": len(tasks), "brief_accuracy": fmean(before)}
+    gains = {}
+    with mesh_in_background(profile) as address, Client(address) as client:
+        for strategy in STRATEGIES:
+            after, claimed = _optimize(client, pipeline, profile, tasks, strategy)
+            gains[strategy] = _minus(after, before)
+            figures |= {
+                f"{strategy}_accuracy": fmean(after),
+                **_with_interval(f"{strategy}_gain", gains[strategy]),
+                f"{strategy}_claims": sum(claimed),
+                f"{strategy}_false_claims": sum(
+                    claim and gain <= 0
+                    for claim, gain in zip(claimed, gains[strategy], strict=True)
+                ),
+            }
+    return figures | _with_interval("opt2i_lead", _minus(gains["opt2i"], gains["paraphrase"]))
+
+
+def _optimize(
+    client: Client, pipeline: Pipeline, profile: Profile, tasks: Sequence[Task], strategy: str
+) -> tuple[list[float], list[bool]]:
+    """Each returned prompt's true accuracy, and whether the run claimed an improvement."""
+    # No deadline, so that the figures do not depend on the machine's speed.
+    budget = Budget(max_images=profile.budget.max_images)
+    accuracies, claimed = [], []
+    for seed, task in enumerate(tasks):
+        request = OptimizeRequest(brief=task.prompt, strategy=strategy, budget=budget, seed=seed)
+        result = client.optimize(request)
+        accuracies.append(accuracy(pipeline, task, result.prompt, GRADING_SEEDS))
+        claimed.append(result.verdict == VERDICT_IMPROVED)
+        line = f"{task.prompt} -> {result.prompt} ({accuracies[-1]:.2f})"
+        print(f"{strategy} {seed + 1}/{len(tasks)}: {line}", file=sys.stderr)
+    return accuracies, claimed
+
+
+def _minus(left: Sequence[float], right: Sequence[float]) -> list[float]:
+    return [a - b for a, b in zip(left, right, strict=True)]
+
+
+def _with_interval(name: str, values: Sequence[float]) -> dict[str, float]:
+    """The mean, and Student's 95% interval over prompts."""
+    low, high = ttest_1samp(values, 0).confidence_interval()
+    return {name: fmean(values), f"{name}_low": float(low), f"{name}_high": float(high)}

@@ -1,0 +1,77 @@
+"""GenEval's prompts, their split, and their exact grading on the icon model."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal
+
+from PIL import Image
+
+from onbrief.services.generator.drawing import Drawing, Order
+from onbrief.services.generator.icons.canvas import read
+from onbrief.services.generator.icons.catalog import OBJECTS, Scene, stands
+from onbrief.services.generator.pipeline import Pipeline
+
+from .data import data_file
+
+SPLIT_SEED = 0
+TUNING_SHARE = 0.35
+
+Split = Literal["tuning", "reporting"]
+
+
+@dataclass(frozen=True)
+class Task:
+    prompt: str
+    tag: str
+    include: Sequence[dict[str, Any]]
+    exclude: Sequence[dict[str, Any]] = ()
+
+    def is_met_by(self, scene: Scene) -> bool:
+        """GenEval's rule: every object is there, in its number, colour and position."""
+        found = [_cells(scene, wanted) for wanted in self.include]
+        for wanted, cells in zip(self.include, found, strict=True):
+            if len(cells) < wanted["count"]:
+                return False
+            if "position" in wanted:
+                relation, other = wanted["position"]
+                if not any(stands(a, relation, b) for a, b in product(cells, found[other])):
+                    return False
+        return all(len(_cells(scene, banned)) < banned["count"] for banned in self.exclude)
+
+
+def split_of(prompt: str) -> Split:
+    """Decided by the prompt alone, so any subset of GenEval splits the same way."""
+    digest = hashlib.sha256(f"{SPLIT_SEED} {prompt}".encode()).digest()
+    return "tuning" if digest[0] / 256 < TUNING_SHARE else "reporting"
+
+
+def drawable_tasks(data: Path, split: Split) -> list[Task]:
+    lines = data_file(data, "geneval/prompts.jsonl").read_text("utf-8").splitlines()
+    tasks = [Task(**json.loads(line)) for line in lines if line.strip()]
+    return [
+        task
+        for task in tasks
+        if split_of(task.prompt) == split and all(w["class"] in OBJECTS for w in task.include)
+    ]
+
+
+def accuracy(pipeline: Pipeline, task: Task, prompt: str, seeds: range) -> float:
+    """The share of a prompt's images that the exact reader finds to meet the task."""
+    drawings = pipeline.draw([Order(prompt, seed) for seed in seeds], lambda: None)
+    return fmean(
+        isinstance(drawing, Drawing) and task.is_met_by(read(Image.fromarray(drawing.pixels)))
+        for drawing in drawings
+    )
+
+
+def _cells(scene: Scene, wanted: dict[str, Any]) -> list[int]:
+    return [
+        cell
+        for cell, icon in enumerate(scene)
+        if icon and icon.name == wanted["class"] and wanted.get("color") in (None, icon.colour)
+    ]

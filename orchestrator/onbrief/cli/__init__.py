@@ -1,0 +1,1 @@
+"""The `onbrief` command. Heavy imports wait until a command needs them."""

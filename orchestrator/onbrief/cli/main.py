@@ -1,0 +1,60 @@
+"""The entry point: the commands, and how a failure reaches the user."""
+
+import os
+import signal
+import sys
+
+import typer
+
+from . import bench, optimize, score, serve
+
+EXIT_FAILED = 1
+EXIT_BAD_INPUT = 2
+TYPER_INTERRUPTED = 130
+
+app = typer.Typer(
+    help="Finds the prompt that makes an image model draw the brief, within a budget.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(optimize.optimize)
+app.command()(score.score)
+app.command()(serve.serve)
+app.command()(bench.bench)
+
+
+def run(arguments: list[str]) -> int:
+    """Returns the exit status."""
+    try:
+        status = app(arguments or ["--help"], prog_name="onbrief", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        return _complain(f"{error.format_message()} See --help.", EXIT_BAD_INPUT)
+    except Exception as error:
+        from grpc import StatusCode
+
+        from onbrief.rpc.errors import OnbriefError
+
+        if not isinstance(error, OnbriefError | OSError):
+            raise
+        wrong_input = isinstance(error, OnbriefError) and error.code is StatusCode.INVALID_ARGUMENT
+        return _complain(str(error), EXIT_BAD_INPUT if wrong_input else EXIT_FAILED)
+    if status == TYPER_INTERRUPTED:
+        return _complain("interrupted before there was a result", EXIT_FAILED)
+    return status
+
+
+def main() -> None:
+    # gRPC's own log lines only repeat, less clearly, the errors that we report.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    status = run(sys.argv[1:])
+    sys.stdout.flush()
+    # Everything is closed by now. A normal exit would wait for a download that was interrupted.
+    os._exit(status)
+
+
+def _complain(message: str, status: int) -> int:
+    typer.echo(f"onbrief: {' '.join(message.split())}", err=True)
+    return status

@@ -1,0 +1,41 @@
+"""A run's progress on standard error: one live line on a terminal, a line a round elsewhere."""
+
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from onbrief.v1.run_pb2 import Budget, Event, Run, Usage
+
+
+def show_progress(run: Run, events: Iterable[Event]) -> None:
+    console, spinner = Console(stderr=True), Spinner("dots")
+    stage, best = "Drawing the start prompt", ""
+    with Live(spinner, console=console, transient=True, auto_refresh=console.is_terminal):
+        for event in events:
+            kind = event.WhichOneof("kind")
+            if kind == "round":
+                stage = f"Round {event.round.number}"
+            elif kind == "measuring":
+                stage = f"Measuring the gain on {event.measuring.seeds} fresh seeds"
+            elif kind == "leader":
+                best = f"best score {event.leader.score:.2f}"
+            line = Text(" · ".join(filter(None, [stage, best, _left(run.budget, event.usage)])))
+            spinner.update(text=line)
+            if not console.is_terminal and kind in ("started", "round", "measuring"):
+                console.print(line, soft_wrap=True)
+
+
+def _left(budget: Budget, usage: Usage) -> str:
+    left = []
+    for field, limit in budget.ListFields():
+        name = field.name.removeprefix("max_")
+        if name == "deadline":
+            left.append(f"{max(limit.ToSeconds() - usage.elapsed.ToSeconds(), 0)} s")
+        elif name == "cost":
+            left.append(f"{limit - usage.cost:.4g} in money")
+        else:
+            left.append(f"{limit - getattr(usage, name)} {name.replace('_', ' ')}")
+    return f"{', '.join(left)} left" if left else ""

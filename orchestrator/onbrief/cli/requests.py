@@ -1,0 +1,61 @@
+"""Turns what was typed into request messages."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from onbrief.rpc.durations import parse_seconds
+from onbrief.rpc.errors import invalid
+from onbrief.rpc.limits import require_image_size
+from onbrief.v1.common_pb2 import Addition, Check
+from onbrief.v1.optimizer_pb2 import Additions
+from onbrief.v1.run_pb2 import Budget
+
+
+@contextmanager
+def as_typed() -> Iterator[None]:
+    """A value that cannot be parsed, or that no field can hold, is the user's to fix."""
+    try:
+        yield
+    except ValueError as error:
+        raise invalid(str(error)) from None
+
+
+def parse_checks(typed: Sequence[str] | None) -> list[Check]:
+    checks = []
+    for number, text in enumerate(typed or (), 1):
+        question, *after = re.split(r"(?i)\s+after:\s*(?=\d[\d,\s]*$)", text)
+        parents = [int(parent) for parent in re.findall(r"\d+", "".join(after))]
+        if not all(1 <= parent <= len(typed or ()) for parent in parents):
+            raise invalid(f"check {number} comes after a check that does not exist; count from 1")
+        checks.append(Check(question=question, depends_on=[parent - 1 for parent in parents]))
+    return checks
+
+
+def parse_additions(typed: str | None) -> Additions | None:
+    if typed is None:
+        return None
+    known: dict[str, Any] = {
+        name.removeprefix("ADDITION_").lower(): value for name, value in Addition.items() if value
+    }
+    names = [name for name in re.findall(r"\w+", typed.lower()) if name != "none"]
+    if unknown := [name for name in names if name not in known]:
+        raise invalid(f"there is no addition {unknown[0]!r}; use {', '.join(known)} or none")
+    return Additions(values=[known[name] for name in names])
+
+
+def parse_budget(deadline: str | None, **limits: Any) -> Budget:
+    budget = Budget(**limits)
+    if deadline is not None:
+        budget.deadline.FromNanoseconds(round(parse_seconds(deadline) * 1e9))
+    return budget
+
+
+def read_image_file(path: Path) -> bytes:
+    try:
+        require_image_size(str(path), path.stat().st_size)
+        return path.read_bytes()
+    except OSError as error:
+        raise invalid(f"cannot read {path}: {error.strerror}") from None

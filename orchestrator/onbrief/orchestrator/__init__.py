@@ -1,0 +1,1 @@
+"""Runs searches over the model services, and serves the public API."""

@@ -1,0 +1,35 @@
+"""How quickly a run gets through its trials, to know how much time the measurement needs."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# Room for the measurement to be slower than the search was.
+CAUTION = 1.25
+
+
+class Pace:
+    def __init__(self) -> None:
+        self.trials_done = 0
+        self._busy_seconds = 0.0
+        self._in_flight = 0
+        self._since = 0.0
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Time in which several calls overlap counts once."""
+        self._count(+1)
+        try:
+            yield
+        finally:
+            self._count(-1)
+
+    def seconds_for(self, trials: int) -> float:
+        return CAUTION * trials * self._busy_seconds / max(self.trials_done, 1)
+
+    def _count(self, change: int) -> None:
+        now = time.monotonic()
+        if self._in_flight:
+            self._busy_seconds += now - self._since
+        self._since = now
+        self._in_flight += change

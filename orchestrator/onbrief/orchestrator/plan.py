@@ -1,0 +1,159 @@
+"""Checks a request and fills in its defaults. No I/O, so it can be done before models load."""
+
+import hashlib
+import math
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from onbrief.rpc import limits
+from onbrief.rpc.errors import invalid
+from onbrief.services.profile import Prices, Profile
+from onbrief.v1.common_pb2 import Addition
+from onbrief.v1.optimizer_pb2 import OptimizeRequest, ScoreRequest, SearchSettings
+from onbrief.v1.run_pb2 import Budget
+
+from .scorers import DEFAULT_SCORER, SCORERS
+from .scorers.base import Brief, Scorer
+from .strategies import DEFAULT_STRATEGY, STRATEGIES
+from .strategies.base import Settings
+
+DEFAULT_TOP = 4
+MAX_TOP = 16
+SETTING_RANGES = {
+    "rounds": (1, 1_000),
+    "rewrites_per_round": (1, limits.MAX_REWRITES),
+    "images_per_rewrite": (1, 64),
+    "history_length": (1, 50),
+    "temperature": (0, 2),
+    "target_score": (0, 1),
+}
+# The search draws below this and the measurement from it up, so they can never share a seed.
+FRESH_SEEDS = 2**30
+
+Choice = TypeVar("Choice")
+
+
+@dataclass(frozen=True)
+class Rubric:
+    """How images are to be scored."""
+
+    brief: Brief
+    scorer_name: str
+
+    @property
+    def scorer(self) -> type[Scorer]:
+        return SCORERS[self.scorer_name]
+
+    @property
+    def needs_decomposing(self) -> bool:
+        return self.scorer.uses_noun_phrases or (self.scorer.uses_checks and not self.brief.checks)
+
+    @property
+    def services(self) -> tuple[str, ...]:
+        return (*self.scorer.viewers, *["proposer"] * self.needs_decomposing)
+
+
+@dataclass(frozen=True)
+class Plan:
+    rubric: Rubric
+    start: str
+    strategy_name: str
+    settings: Settings
+    # Whether images_per_rewrite is a default, which may shrink to fit the budget.
+    flexible: bool
+    budget: Budget
+    seed: int
+    top: int
+
+    @property
+    def rewrites(self) -> bool:
+        return STRATEGIES[self.strategy_name].rewrites
+
+    @property
+    def services(self) -> tuple[str, ...]:
+        needed = ("generator", *self.rubric.services, *["proposer"] * self.rewrites)
+        return tuple(dict.fromkeys(needed))
+
+    @property
+    def seconds(self) -> float | None:
+        has_deadline = self.budget.HasField("deadline")
+        return self.budget.deadline.ToNanoseconds() / 1e9 if has_deadline else None
+
+    def search_seed(self, number: int) -> int:
+        # The start prompt is mixed in so that a continued run does not see the same seeds again.
+        digest = hashlib.sha256(f"{self.seed} {self.start}".encode()).digest()
+        return (int.from_bytes(digest[:4]) + number) % FRESH_SEEDS
+
+    def fresh_seed(self, number: int) -> int:
+        return FRESH_SEEDS + self.search_seed(number)
+
+
+def plan_run(request: OptimizeRequest, profile: Profile, seconds_left: float | None = None) -> Plan:
+    """`seconds_left` is the caller's own gRPC deadline."""
+    rubric = plan_scoring(request)
+    if request.start_prompt:
+        limits.require_text("the start prompt", request.start_prompt)
+    top = request.top if request.HasField("top") else DEFAULT_TOP
+    limits.require_range("top", top, 1, MAX_TOP)
+    return Plan(
+        rubric=rubric,
+        start=request.start_prompt.strip() or rubric.brief.text,
+        strategy_name=_choose("strategy", request.strategy or DEFAULT_STRATEGY, STRATEGIES),
+        settings=_settings(request.settings),
+        flexible=not request.settings.HasField("images_per_rewrite"),
+        budget=_budget(request.budget, profile, seconds_left),
+        seed=request.seed if request.HasField("seed") else secrets.randbits(31),
+        top=top,
+    )
+
+
+def plan_scoring(request: OptimizeRequest | ScoreRequest) -> Rubric:
+    limits.require_text("the brief", request.brief)
+    name = _choose("scorer", request.scorer or DEFAULT_SCORER, SCORERS)
+    limits.require_range("the number of checks", len(request.checks), 0, limits.MAX_CHECKS)
+    for number, check in enumerate(request.checks, 1):
+        limits.require_text(f"check {number}", check.question, limits.MAX_QUESTION_CHARACTERS)
+        limits.require_range(
+            f"check {number}'s number of dependencies", len(check.depends_on), 0, limits.MAX_CHECKS
+        )
+    if request.checks and not SCORERS[name].uses_checks:
+        others = ", ".join(other for other, scorer in SCORERS.items() if scorer.uses_checks)
+        raise invalid(f"the scorer {name} asks no checks; leave them out or use one of {others}")
+    return Rubric(Brief(request.brief.strip(), list(request.checks)), name)
+
+
+def _choose(kind: str, wanted: str, choices: Mapping[str, Choice]) -> str:
+    name = wanted.strip().lower().replace("_", "-")
+    if name not in choices:
+        raise invalid(f"there is no {kind} {wanted[:40]!r}; use one of {', '.join(choices)}")
+    return name
+
+
+def _settings(asked: SearchSettings) -> Settings:
+    given = {field.name: value for field, value in asked.ListFields()}
+    for name in given.keys() & SETTING_RANGES.keys():
+        limits.require_range(name, given[name], *SETTING_RANGES[name])
+    if "additions" in given:
+        given["additions"] = tuple(dict.fromkeys(asked.additions.values))
+        if not set(given["additions"]) <= set(Addition.values()[1:]):
+            raise invalid(f"an addition must be one of {', '.join(Addition.keys()[1:])}")
+    return Settings(**given)
+
+
+def _budget(asked: Budget, profile: Profile, seconds_left: float | None) -> Budget:
+    given = {field.name: value for field, value in asked.ListFields()}
+    if "deadline" in given:
+        given["deadline"] = asked.deadline.ToNanoseconds() / 1e9
+    for name, limit in given.items():
+        if not (math.isfinite(limit) and limit >= 0) or (name == "deadline" and not limit):
+            raise invalid(f"{name} must be a positive number, not {limit:g}")
+    chosen = given or profile.budget.model_dump(exclude_none=True)
+    if "max_cost" in chosen and profile.prices == Prices():
+        raise invalid("max_cost needs prices; add [prices] to the profile, or limit images instead")
+    deadlines = [s for s in (chosen.pop("deadline", None), seconds_left) if s is not None]
+    budget = Budget(**chosen)
+    if deadlines:
+        budget.deadline.FromMilliseconds(max(1, round(min(deadlines) * 1000)))
+    return budget

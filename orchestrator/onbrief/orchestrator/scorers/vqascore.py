@@ -1,0 +1,17 @@
+"""VQAScore: the probability of "yes" to one question about the whole brief."""
+
+from collections.abc import Sequence
+
+from onbrief.v1.common_pb2 import Score
+
+from .base import Scorer, mean_of
+
+
+class VqaScore(Scorer):
+    viewers = ("judge",)
+
+    def questions(self) -> Sequence[str]:
+        return [f'Does this picture show "{self.brief.text}"?']
+
+    def score(self, answers: Sequence[float], similarities: Sequence[float]) -> Score:
+        return mean_of(self.questions(), answers)

@@ -1,0 +1,11 @@
+"""The OPT2I paper's baseline: as many rewrites, from a proposer that never sees a score."""
+
+from collections.abc import Sequence
+
+from .base import Standing
+from .opt2i import Opt2i
+
+
+class Paraphrase(Opt2i):
+    def history(self) -> Sequence[Standing]:
+        return ()
