@@ -101,7 +101,9 @@ class LocalChat:
         return copy.deepcopy(self._preambles[key])
 
     def _read(self, tokens: list[int], cache: Any, checkpoint: Checkpoint) -> Tensor:
-        for piece in torch.split(torch.tensor([tokens], device=self._network.device), PREFILL_TOKENS, 1):
+        for piece in torch.split(
+            torch.tensor([tokens], device=self._network.device), PREFILL_TOKENS, 1
+        ):
             checkpoint()
             logits: Tensor = self._network(piece, cache=cache, logits_to_keep=1).logits
         return logits[0, -1].float().cpu()

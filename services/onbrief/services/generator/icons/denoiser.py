@@ -31,7 +31,9 @@ class IconDenoiser(ModelMixin, ConfigMixin):
         )
         self.out = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, CHANNELS))
 
-    def forward(self, latents: Tensor, sigma: Tensor, text: Tensor, padding: Tensor) -> Tensor:
+    def forward(
+        self, latents: Tensor, sigma: Tensor, text: Tensor, padding: Tensor, guidance: float = 1
+    ) -> Tensor:
         """Logits of each cell's codes, from latents that are `sigma` of the way to pure noise."""
         sigma = sigma.view(-1, 1, 1).expand(len(latents), CELLS, 1)
         # What the latents alone say has a closed form, so the network learns only the rest.
@@ -40,7 +42,7 @@ class IconDenoiser(ModelMixin, ConfigMixin):
         text = self.text_in(text)
         for block in self.blocks:
             hidden = block(hidden, text, memory_key_padding_mask=padding)
-        logits: Tensor = self.out(hidden).float() + evidence
+        logits: Tensor = guidance * self.out(hidden).float() + evidence
         return logits
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from diffusers import DiffusionPipeline, FlowMatchEulerDiscreteScheduler, ImagePipelineOutput
+from diffusers import DiffusionPipeline, ImagePipelineOutput
 from diffusers.utils.torch_utils import randn_tensor
 from transformers import AutoModel, AutoTokenizer
 
@@ -16,20 +16,14 @@ from .denoiser import CHANNELS, IconDenoiser, decode, expected
 from .text import TEXT_ENCODER, TEXT_ENCODER_REVISION, encode_text
 
 MAX_PROMPT_TOKENS = 256
+# The range of noise in which cells are decided, and so where the steps are spent.
+DECISIVE_SIGMAS = (0.6, 0.3)
 
 
 class IconPipeline(DiffusionPipeline):
-    def __init__(
-        self,
-        tokenizer: Any,
-        text_encoder: Any,
-        denoiser: IconDenoiser,
-        scheduler: FlowMatchEulerDiscreteScheduler,
-    ) -> None:
+    def __init__(self, tokenizer: Any, text_encoder: Any, denoiser: IconDenoiser) -> None:
         super().__init__()
-        self.register_modules(
-            tokenizer=tokenizer, text_encoder=text_encoder, denoiser=denoiser, scheduler=scheduler
-        )
+        self.register_modules(tokenizer=tokenizer, text_encoder=text_encoder, denoiser=denoiser)
 
     @classmethod
     def bundled(cls) -> "IconPipeline":
@@ -39,32 +33,34 @@ class IconPipeline(DiffusionPipeline):
             ),
             AutoModel.from_pretrained(TEXT_ENCODER, revision=TEXT_ENCODER_REVISION),
             IconDenoiser.from_pretrained(WEIGHTS).float(),
-            FlowMatchEulerDiscreteScheduler(shift=2.0),
         )
 
     def __call__(
         self,
         prompt: str | list[str],
         generator: torch.Generator | list[torch.Generator] | None = None,
-        num_inference_steps: int = 12,
+        num_inference_steps: int = 16,
+        guidance_scale: float = 1.5,
         output_type: str = "pil",
         callback_on_step_end: Callable[..., object] | None = None,
     ) -> ImagePipelineOutput:
         prompts = [prompt] if isinstance(prompt, str) else prompt
-        noise = randn_tensor((len(prompts), CELLS, CHANNELS + 2), generator, self.device)
-        latents, placement = noise[..., :CHANNELS], noise[..., CHANNELS:]
-        self.scheduler.set_timesteps(num_inference_steps, self.device)
+        sigmas = [1.0, *np.linspace(*DECISIVE_SIGMAS, num_inference_steps - 1).tolist()]
+        noise = randn_tensor(
+            (len(prompts), len(sigmas) + 1, CELLS, CHANNELS), generator, self.device
+        )
+        clean, placement = torch.zeros_like(noise[:, 0]), noise[:, -1, :, :2]
         with torch.inference_mode():
             text, padding = encode_text(self.tokenizer, self.text_encoder, prompts)
-            for step, timestep in enumerate(self.scheduler.timesteps):
-                sigma = self.scheduler.sigmas[step]
-                clean = expected(self.denoiser(latents, sigma, text, padding))
-                velocity = (latents - clean) / sigma
-                latents = self.scheduler.step(velocity, timestep, latents).prev_sample
+            for step, sigma in enumerate(sigmas):
+                # Fresh noise at every step lets a cell undo a choice that clashes with another's.
+                latents = (1 - sigma) * clean + sigma * noise[:, step]
+                level = torch.tensor(sigma, device=self.device)
+                clean = expected(self.denoiser(latents, level, text, padding, guidance_scale))
                 if callback_on_step_end:
-                    callback_on_step_end(self, step, timestep, {})
+                    callback_on_step_end(self, step, sigma, {})
         offsets = (torch.special.ndtr(placement) * PLAY).round().int().tolist()
-        pictures = [paint(decode(latent), at) for latent, at in zip(latents, offsets, strict=True)]
+        pictures = [paint(decode(latent), at) for latent, at in zip(clean, offsets, strict=True)]
         images = np.stack(pictures).astype(np.float32) / 255
         return ImagePipelineOutput(self.numpy_to_pil(images) if output_type == "pil" else images)
 
