@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
+from random import Random
 from statistics import fmean
 
 from scipy.stats import ttest_1samp
@@ -18,19 +20,23 @@ from .geneval_prompts import Task, accuracy, drawable_tasks
 STRATEGIES = ("opt2i", "paraphrase")
 # Above every seed that a run can use, and apart from each other.
 SCREENING_SEEDS = range(2**31, 2**31 + 32)
-GRADING_SEEDS = range(2**31 + 1000, 2**31 + 1128)
+GRADING_SEEDS = range(2**31 + 1000, 2**31 + 1064)
 # A prompt is "often wrong" if no more than this share of its screening images is right.
 OFTEN_WRONG = 0.5
+PROMPTS = 24
 QUICK_PROMPTS = 2
 
 
 def run(data: Path, profile: Profile, quick: bool) -> dict[str, float]:
     pipeline = Pipeline(profile.generator)
-    tasks = [
+    tasks = drawable_tasks(data, "reporting")
+    Random(0).shuffle(tasks)
+    often_wrong = (
         task
-        for task in drawable_tasks(data, "reporting")
+        for task in tasks
         if accuracy(pipeline, task, task.prompt, SCREENING_SEEDS) <= OFTEN_WRONG
-    ][: QUICK_PROMPTS if quick else None]
+    )
+    tasks = list(islice(often_wrong, QUICK_PROMPTS if quick else PROMPTS))
     before = [accuracy(pipeline, task, task.prompt, GRADING_SEEDS) for task in tasks]
     figures = {"prompts": len(tasks), "brief_accuracy": fmean(before)}
     gains = {}

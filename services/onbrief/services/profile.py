@@ -71,6 +71,8 @@ class EmbedderSettings(ModelSettings):
 
 class ProposerSettings(ModelSettings):
     context_tokens: PositiveInt = 4096
+    # Holds rewrites to the brief's own words, for a model too small to keep the meaning unaided.
+    keep_words: bool = False
 
 
 class OrchestratorSettings(ServiceSettings):

@@ -82,6 +82,8 @@ class LocalChat:
             matcher.consume_tokens(tokens)
             written += tokens
             unread += tokens
+        if matcher.is_error():
+            raise RuntimeError(f"the reply's schema cannot be followed: {matcher.get_error()[:80]}")
         written = written[: conversation.max_reply_tokens]
         return Reply(self._vocabulary.decode_str(written), tokens_read + len(written))
 

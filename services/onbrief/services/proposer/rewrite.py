@@ -8,6 +8,8 @@ from onbrief.rpc.limits import MAX_TEXT_CHARACTERS
 from onbrief.v1.common_pb2 import Addition, CheckScore, Score
 from onbrief.v1.proposer_pb2 import RewriteRequest, ScoredPrompt
 
+from ..profile import ProposerSettings
+from . import skeleton, words
 from .chat import (
     Conversation,
     Message,
@@ -19,7 +21,6 @@ from .chat import (
     render,
     strings,
 )
-from .words import QUOTED
 
 REASONING_CHARACTERS = 300
 # A cautious figure for English.
@@ -27,9 +28,15 @@ CHARACTERS_A_TOKEN = 3
 
 
 def conversation(
-    request: RewriteRequest, count_tokens: Callable[[list[Message]], int], context: int
+    request: RewriteRequest,
+    count_tokens: Callable[[list[Message]], int],
+    settings: ProposerSettings,
 ) -> Conversation:
     """Fits the context by leaving out the worst prompts, then the checks that do best."""
+    context = settings.context_tokens
+    prompt: dict[str, object] = {"type": "string", "minLength": 1}
+    if settings.keep_words and (pattern := skeleton.pattern(request.brief)):
+        prompt = {"type": "string", "pattern": pattern}
     longest = min(2 * len(request.brief) + 60, MAX_TEXT_CHARACTERS)
     # Repeating the brief just before rewriting it keeps a small model from drifting.
     fields: dict[str, object] = {"brief": {"const": request.brief}}
@@ -37,7 +44,7 @@ def conversation(
     if request.history and Addition.ADDITION_REASON in request.additions:
         fields["reasoning"] = {"type": "string", "maxLength": REASONING_CHARACTERS}
         reply_characters += REASONING_CHARACTERS
-    fields["prompts"] = array({"type": "string", "minLength": 1}, request.count, request.count)
+    fields["prompts"] = array(prompt, request.count, request.count)
     reply_tokens = min(reply_characters // CHARACTERS_A_TOKEN, context // 2)
 
     history = list(request.history)
@@ -48,11 +55,13 @@ def conversation(
     return Conversation(messages, record(**fields), reply_tokens, request.temperature, request.seed)
 
 
-def usable_prompts(reply: str, request: RewriteRequest) -> list[str]:
+def usable_prompts(reply: str, request: RewriteRequest, keep_words: bool) -> list[str]:
     known = {_gist(text) for text in (request.brief, *(tried.prompt for tried in request.history))}
     prompts = []
     for written in strings(read_object(reply).get("prompts")):
-        prompt = _with_slogans(" ".join(written.split()), request.brief)
+        text = " ".join(written.split())
+        text = skeleton.trimmed(text, request.brief) if keep_words else text
+        prompt = _with_slogans(text, request.brief)
         if prompt and len(prompt) <= MAX_TEXT_CHARACTERS and _gist(prompt) not in {"", *known}:
             known.add(_gist(prompt))
             prompts.append(prompt)
@@ -87,12 +96,12 @@ def _with_fewer_checks(tried: ScoredPrompt) -> list[ScoredPrompt]:
 
 def _with_slogans(prompt: str, brief: str) -> str | None:
     """The prompt with the brief's quoted text letter for letter, or None if it has lost some."""
-    slogans = QUOTED.findall(brief)
+    slogans = words.QUOTED.findall(brief)
     if all(slogan in prompt for slogan in slogans):
         return prompt
     for slogan in slogans:
-        words = r"\s+".join(map(re.escape, slogan[1:-1].split()))
-        found = re.search(rf"""["“'‘]?{words}["”'’]?""", prompt, re.IGNORECASE)  # noqa: RUF001
+        letters = r"\s+".join(map(re.escape, slogan[1:-1].split()))
+        found = re.search(rf"""["“'‘]?{letters}["”'’]?""", prompt, re.IGNORECASE)  # noqa: RUF001
         if not found:
             return None
         prompt = prompt[: found.start()] + slogan + prompt[found.end() :]

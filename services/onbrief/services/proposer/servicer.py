@@ -59,11 +59,11 @@ class Proposer(ModelService, proposer_pb2_grpc.ProposerServiceServicer):
         limits.require_range("the history's length", len(request.history), 0, limits.MAX_REWRITES)
         limits.require_range("temperature", request.temperature, 0, 2)
         conversation = await asyncio.to_thread(
-            rewrite.conversation, request, self._chat.count_tokens, self._settings.context_tokens
+            rewrite.conversation, request, self._chat.count_tokens, self._settings
         )
         reply = await self._ask(conversation, request.quote_only)
         return RewriteResponse(
-            prompts=rewrite.usable_prompts(reply.text, request),
+            prompts=rewrite.usable_prompts(reply.text, request, self._settings.keep_words),
             model=self.model,
             usage=CallUsage(llm_tokens=reply.tokens),
         )

@@ -38,6 +38,9 @@ COLOURS = _words(
     "red orange yellow green blue purple violet pink brown black white grey gray silver gold golden"
 )
 SIZES = _words("small large big little tall tiny huge long short")
+LEADING_WORDS = (
+    ARTICLES | COPULAS | _words("and or with of to in on at for from by no its their that")
+)
 NOUN_OPENERS = (DETERMINERS | PREPOSITIONS | NEGATIONS) - {"to", "not"}
 _FUNCTION_WORDS = DETERMINERS | NEGATIONS | COPULAS | JOINERS | PRONOUNS | PREPOSITIONS
 
@@ -53,6 +56,12 @@ def is_number(word: str) -> bool:
 
 def is_content(word: str) -> bool:
     return word.lower() not in _FUNCTION_WORDS and not QUOTED.fullmatch(word)
+
+
+def is_meaningful(word: str) -> bool:
+    """Whether leaving the word out would ask for another picture."""
+    placing = word.lower() in (PREPOSITIONS | NEGATIONS) - {"of", "to"}
+    return placing or is_content(word) or bool(QUOTED.fullmatch(word))
 
 
 def is_modifier(word: str) -> bool:

@@ -1,0 +1,140 @@
+"""The commands, against a real orchestrator in front of a simulated world."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+from onbrief.cli.main import run
+from onbrief.orchestrator.scorers import SCORERS
+from onbrief.orchestrator.strategies import STRATEGIES
+from onbrief.v1.common_pb2 import Addition
+from tests.doubles import BRIEF, World, failing, server_for
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+@pytest.fixture
+def onbrief(world, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ONBRIEF_DATA_DIR", str(tmp_path / "data"))
+
+    def call(*arguments):
+        capsys.readouterr()
+        return run(list(arguments)), *capsys.readouterr()
+
+    with server_for(world) as address:
+        monkeypatch.setenv("ONBRIEF_SERVER", address)
+        yield call
+
+
+def test_optimize_shows_progress_and_a_readable_result(onbrief, tmp_path):
+    status, out, err = onbrief("optimize", BRIEF, "--scorer", "DSG_soft")
+    assert status == 0
+    assert f"Brief    {BRIEF}\nPrompt   rewrite 1\nGain     +0.60, from 0.20 to 0.80" in out
+    assert ["Is", "it", "so?", "0.20", "0.80"] in [line.split() for line in out.splitlines()]
+    assert "Round 2 · best score 0.80 · " in err
+    assert "116 images left" in err
+    images = list(tmp_path.glob("data/runs/*/images/*.png"))
+    assert [str(image) in out for image in images] == [True] * 4
+
+
+def test_json_has_the_protos_names_and_its_defaults(onbrief, tmp_path):
+    status, out, _ = onbrief("optimize", BRIEF, "--json", "--out", "ads", "--scorer", "clipscore")
+    result = json.loads(out)
+    assert (status, result["state"], result["usage"]["judge_calls"]) == (
+        0,
+        "RUN_STATE_SUCCEEDED",
+        0,
+    )
+    assert result["gain"].keys() >= {"baseline", "best", "low", "high", "seeds", "judge"}
+    assert result["images"][0].keys() >= {"id", "prompt", "seed", "score", "width", "height"}
+    assert json.loads((tmp_path / "ads/run.json").read_text()) == result
+    assert (tmp_path / f"ads/images/{result['images'][0]['id']}.png").is_file()
+
+
+def test_a_second_run_never_overwrites_the_first(onbrief, tmp_path):
+    first, second = (
+        json.loads(onbrief("optimize", BRIEF, "--json", "--out", "ads")[1])["id"] for _ in "ab"
+    )
+    assert json.loads((tmp_path / "ads/run.json").read_text())["id"] == first
+    assert (tmp_path / "ads" / second / "run.json").is_file()
+
+
+def test_settings_reach_the_proposer(onbrief, world):
+    flags = "--rounds 2 --rewrites-per-round 3 --history-length 2 --temperature 0.5"
+    onbrief("optimize", BRIEF, *flags.split(), "--additions", "Reason, structure")
+    _, last = world.requests["Rewrite"]
+    assert (last.count, len(last.history), last.temperature) == (3, 2, 0.5)
+    assert list(last.additions) == [Addition.ADDITION_REASON, Addition.ADDITION_STRUCTURE]
+
+
+def test_a_brief_is_printed_as_text(onbrief):
+    brief = '[bold]{SALE}[/red] :smile: "ほうじ茶"'
+    assert f"Brief    {brief}\n" in onbrief("optimize", brief)[1]
+
+
+def test_score_applies_the_callers_dependencies(onbrief):
+    Image.new("RGB", (4, 4), (102, 0, 0)).save("ad.png")
+    checks = ["--check", "Is there a cup?", "--check", "Is it red? after:1"]
+    _, out, _ = onbrief("score", BRIEF, "ad.png", "--scorer", "dsg-soft", *checks, "--json")
+    assert json.loads(out)["scores"][0]["checks"] == [
+        {"question": "Is there a cup?", "probability": 0.4},
+        {"question": "Is it red?", "probability": pytest.approx(0.16)},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["optimize", ""], "the brief is empty"),
+        (["optimize"], "Missing argument"),
+        (["optimize", "\udcff"], "encode"),
+        (["optimize", BRIEF, "--max-images", "-3"], "max_images must be a positive number"),
+        (["optimize", BRIEF, "--max-images", "9" * 12], "out of range"),
+        (["optimize", BRIEF, "--max-images", "many"], "--max-images"),
+        (["optimize", BRIEF, "--deadline", "soon"], "not a duration"),
+        (["optimize", BRIEF, "--strategy", "magic"], "no strategy 'magic'"),
+        (["optimize", BRIEF, "--additions", "louder"], "no addition 'louder'"),
+        (["optimize", BRIEF, "--check", "Is it? after:2"], "check 1 comes after"),
+        (["optimize", BRIEF, "--out", "notes.txt/ads"], "cannot write to notes.txt/ads"),
+        (["score", BRIEF, "absent.png"], "cannot read absent.png"),
+        (["score", BRIEF, "notes.txt"], "notes.txt is not an image"),
+        (["serve", "--profile", "demo", "--listen", "nowhere"], "not HOST:PORT"),
+        (["serve", "kitchen"], "kitchen"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(onbrief, world, tmp_path, arguments, said):
+    (tmp_path / "notes.txt").write_text("notes")
+    status, out, err = onbrief(*arguments)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert said in err
+    assert not world.spent
+
+
+def test_a_server_that_is_down_is_one_line_and_status_1(onbrief):
+    status, _, err = onbrief("optimize", BRIEF, "--server", "127.0.0.1:1")
+    assert (status, err.count("\n")) == (1, 1)
+    assert "cannot reach the orchestrator at 127.0.0.1:1" in err
+
+
+@pytest.mark.usefixtures("quick_retries")
+def test_a_failed_run_still_prints_its_json(onbrief, world):
+    world.before = failing("Generate")
+    status, out, err = onbrief("optimize", BRIEF, "--json")
+    assert (status, err.splitlines()[-1]) == (1, "onbrief: it is down")
+    assert '"state": "RUN_STATE_FAILED"' in out
+
+
+def test_help_names_every_choice_and_loads_nothing_heavy():
+    script = (
+        "import sys; from onbrief.cli.main import run; run(['optimize', '--help']);"
+        "assert not {'grpc', 'numpy', 'torch'} & sys.modules.keys()"
+    )
+    shown = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert [name for name in [*SCORERS, *STRATEGIES] if name not in shown] == []

@@ -1,0 +1,35 @@
+from pathlib import Path
+
+import pytest
+import structlog
+from hypothesis import settings
+
+from onbrief.services.profile import load_profile
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def quiet_logs():
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+    yield
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+
+
+@pytest.fixture(scope="session")
+def demo():
+    return load_profile("demo")
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    return folder
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    monkeypatch.setattr("onbrief.orchestrator.calls.FIRST_PAUSE_SECONDS", 0.001)

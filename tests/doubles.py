@@ -1,0 +1,202 @@
+"""A simulated world in place of the model services, for faults and fast tests."""
+
+import asyncio
+import io
+import threading
+from collections import Counter
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from itertools import count
+from random import Random
+
+from PIL import Image, PngImagePlugin
+
+from onbrief.orchestrator.driver import Driver
+from onbrief.orchestrator.plan import plan_run
+from onbrief.orchestrator.servicer import Orchestrator
+from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.services.profile import Prices, load_profile
+from onbrief.services.runtime.server import serving
+from onbrief.services.runtime.service import Service
+from onbrief.v1 import embedder_pb2_grpc, generator_pb2_grpc, judge_pb2_grpc, proposer_pb2_grpc
+from onbrief.v1.common_pb2 import CallUsage, Check, Description, Model
+from onbrief.v1.embedder_pb2 import EmbedResponse, Vector
+from onbrief.v1.generator_pb2 import GenerateResponse
+from onbrief.v1.judge_pb2 import AnswerResponse
+from onbrief.v1.optimizer_pb2 import OptimizeRequest
+from onbrief.v1.proposer_pb2 import DecomposeResponse, RewriteResponse
+
+BRIEF = "a red cup"
+PRICES = Prices(image="0.1", judge_call="0.03", embedding="0.001", million_llm_tokens="100")
+PROFILE = load_profile("demo").model_copy(update={"prices": PRICES})
+QUOTE, TOKENS = 300, 200
+
+
+def down():
+    return OnbriefError(Reason.UNREACHABLE, "it is down")
+
+
+class World:
+    """`quality(prompt, seed)` is what the judge will say of that image.
+
+    `before(method, request)` runs as each paid call arrives, and may sleep or raise.
+    """
+
+    def __init__(self, quality=None, before=None):
+        self.quality = quality or (lambda prompt, seed: 0.2 if prompt == BRIEF else 0.8)
+        self.before = before
+        self.model = Model(name="simulated", revision="1")
+        self.blank = lambda prompt, seed: False
+        # What the services really did, to hold the orchestrator's books against.
+        self.spent = Counter()
+        self.requests = {method: [] for method in (*WORST, "Describe")}
+        self.cancelled = 0
+        self._rewrites = count(1)
+
+    async def call(self, service, method, request, seconds=None):
+        if method == "Describe":
+            return Description(model=self.model)
+        if getattr(request, "quote_only", False):
+            return RewriteResponse(usage=CallUsage(llm_tokens=QUOTE))
+        self.requests[method].append(request)
+        usage = WORST[method](request)
+        self.spent.update(usage)
+        try:
+            await (self.before(method, request) if self.before else asyncio.sleep(0))
+        except asyncio.CancelledError:
+            self.cancelled += 1
+            raise
+        except OnbriefError as error:
+            if error.reason in (Reason.OVERLOADED, Reason.TEXT_TOO_LONG):
+                self.spent.subtract(usage)
+            raise
+        response = getattr(self, method)(request)
+        response.MergeFrom(type(response)(model=self.model, usage=CallUsage(**usage)))
+        return response
+
+    def Generate(self, request):
+        facts = PngImagePlugin.PngInfo()
+        facts.add_text("quality", str(self.quality(request.prompt, request.seed)))
+        facts.add_text("order", f"{request.prompt} {request.seed}")
+        file = io.BytesIO()
+        Image.new("RGB", (2, 2), "red").save(file, "PNG", pnginfo=facts)
+        blank = self.blank(request.prompt, request.seed)
+        return GenerateResponse(image=file.getvalue(), width=2, height=2, blank=blank)
+
+    def Answer(self, request):
+        image = Image.open(io.BytesIO(request.image))
+        # An image that the world did not draw is as good as it is red.
+        quality = float(image.info.get("quality", image.getpixel((0, 0))[0] / 255))
+        return AnswerResponse(probabilities=[quality] * len(request.questions))
+
+    def Embed(self, request):
+        return EmbedResponse(
+            texts=[Vector(values=[1, 0]) for _ in request.texts],
+            images=[Vector(values=[0.28, 0.96]) for _ in request.images],
+            similarity_scale=2.5,
+        )
+
+    def Decompose(self, request):
+        return DecomposeResponse(checks=[Check(question="Is it so?")], noun_phrases=["cup"])
+
+    def Rewrite(self, request):
+        return RewriteResponse(
+            prompts=[f"rewrite {next(self._rewrites)}" for _ in range(request.count)]
+        )
+
+
+WORST = {
+    "Generate": lambda request: {"images": 1},
+    "Answer": lambda request: {"judge_calls": 1},
+    "Embed": lambda request: {"embeddings": len(request.texts) + len(request.images)},
+    "Decompose": lambda request: {"llm_tokens": TOKENS},
+    "Rewrite": lambda request: {"llm_tokens": TOKENS},
+}
+
+
+def slow(method, seconds):
+    async def before(called, request):
+        await asyncio.sleep(seconds if called == method else 0)
+
+    return before
+
+
+def failing(method, error=down, when=lambda request: True):
+    async def before(called, request):
+        await asyncio.sleep(0)
+        if called == method and when(request):
+            raise error()
+
+    return before
+
+
+def noise(prompt, seed):
+    return Random(f"{prompt} {seed}").random()
+
+
+def request(**fields):
+    return OptimizeRequest(**{"brief": BRIEF, "scorer": "dsg-soft", "seed": 1} | fields)
+
+
+async def open_run(world, profile=PROFILE, **fields):
+    return await Driver.open("run", plan_run(request(**fields), profile), world, profile)
+
+
+async def optimize(world, **fields):
+    driver = await open_run(world, **fields)
+    await driver.run()
+    return driver.journal.run
+
+
+class WorldService(Service):
+    """One of the world's services, behind the real runtime."""
+
+    def __init__(self, world, name):
+        super().__init__(capacity=64)
+        self.world, self.name, self.api = world, name, f"onbrief.v1.{name.title()}Service"
+
+    def __getattr__(self, method):
+        async def handle(request, context):
+            return await self.world.call(self.name, method, request)
+
+        return handle
+
+    def register(self, server):
+        getattr(STUB_MODULES[self.name], f"add_{self.name.title()}ServiceServicer_to_server")(
+            self, server
+        )
+
+    async def load(self):
+        pass
+
+
+STUB_MODULES = {
+    "generator": generator_pb2_grpc,
+    "judge": judge_pb2_grpc,
+    "embedder": embedder_pb2_grpc,
+    "proposer": proposer_pb2_grpc,
+}
+
+
+@asynccontextmanager
+async def served(world, profile=PROFILE, grace=0, **addresses):
+    async with AsyncExitStack() as stack:
+        for name in STUB_MODULES.keys() - addresses.keys():
+            service = serving(WorldService(world, name), "127.0.0.1:0")
+            addresses[name] = await stack.enter_async_context(service)
+        async with serving(Orchestrator(profile, addresses), "127.0.0.1:0", grace) as address:
+            yield address
+
+
+@contextmanager
+def server_for(world, **options):
+    """The real orchestrator over real gRPC, in front of a simulated world."""
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    server = served(world, **options)
+    try:
+        yield asyncio.run_coroutine_threadsafe(server.__aenter__(), loop).result()
+    finally:
+        asyncio.run_coroutine_threadsafe(server.__aexit__(None, None, None), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()

@@ -1,0 +1,139 @@
+import asyncio
+import re
+from collections import Counter
+from decimal import Decimal
+from random import Random
+from unittest import mock
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from onbrief.orchestrator.ledger import Exhausted, Ledger
+from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.v1.optimizer_pb2 import SearchSettings
+from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Budget, StopReason
+from tests.doubles import PRICES, PROFILE, World, noise, open_run, optimize, slow
+
+budgets = st.builds(
+    Budget,
+    max_images=st.none() | st.integers(2, 50),
+    max_judge_calls=st.none() | st.integers(2, 50),
+    max_llm_tokens=st.none() | st.integers(600, 2000),
+    max_cost=st.none() | st.integers(40, 600).map(lambda cents: cents / 100),
+)
+FAULTS = [
+    Reason.UNREACHABLE,
+    Reason.OVERLOADED,
+    Reason.TIMED_OUT,
+    Reason.INTERNAL,
+    Reason.BAD_REPLY,
+]
+
+
+@settings(max_examples=400)
+@given(
+    budget=budgets,
+    strategy=st.sampled_from(["opt2i", "paraphrase", "best-of-n"]),
+    scorer=st.sampled_from(["auto", "dsg", "dcs", "vqascore"]),
+    concurrency=st.integers(1, 16),
+    failure_rate=st.sampled_from([0, 0.05, 0.2, 0.6]),
+    cancel_at_call=st.none() | st.integers(1, 60),
+    seed=st.integers(0, 2**16),
+)
+def test_no_mix_of_concurrency_failure_and_cancellation_overspends(
+    budget, strategy, scorer, concurrency, failure_rate, cancel_at_call, seed
+):
+    rng, arrived = Random(seed), Counter()
+    orchestrator = PROFILE.orchestrator.model_copy(update={"concurrency": concurrency})
+    profile = PROFILE.model_copy(update={"orchestrator": orchestrator})
+
+    async def scenario():
+        async def chaos(method, request):
+            arrived["calls"] += 1
+            if arrived["calls"] == cancel_at_call:
+                driver.cancel()
+            for _ in range(rng.randrange(12)):
+                await asyncio.sleep(0)
+            if rng.random() < failure_rate:
+                raise OnbriefError(rng.choice(FAULTS), "injected")
+
+        world = World(noise, chaos)
+        world.blank = lambda prompt, seed: rng.random() < failure_rate / 4
+        search = SearchSettings(rounds=4)
+        try:
+            driver = await open_run(
+                world, profile, budget=budget, strategy=strategy, scorer=scorer, settings=search
+            )
+        except OnbriefError as error:
+            assume(error.reason is not Reason.BUDGET_TOO_SMALL)
+            raise
+        await driver.run()
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+        return world.spent, driver.journal.run
+
+    with mock.patch("onbrief.orchestrator.calls.FIRST_PAUSE_SECONDS", 0):
+        truth, run = asyncio.run(scenario())
+
+    cost = (
+        truth["images"] * PRICES.image
+        + truth["judge_calls"] * PRICES.judge_call
+        + truth["embeddings"] * PRICES.embedding
+        + truth["llm_tokens"] * PRICES.million_llm_tokens / 10**6
+    )
+    assert run.state != RUN_STATE_RUNNING
+    assert "orchestrator hit" not in run.error.message
+    for resource, really in {**truth, "cost": float(cost)}.items():
+        assert really <= getattr(run.usage, resource)
+    for field, limit in budget.ListFields():
+        assert getattr(run.usage, field.name.removeprefix("max_")) <= limit
+
+
+async def test_five_images_allowed_with_calls_in_flight_draws_five():
+    world = World(before=slow("Generate", 0.01))
+    run = await optimize(world, budget=Budget(max_images=5), strategy="best-of-n")
+    assert world.spent["images"] == run.usage.images == 5
+    assert run.stop_reason == StopReason.STOP_REASON_MAX_IMAGES
+
+
+@pytest.mark.parametrize("limit", ["max_images", "max_judge_calls", "max_llm_tokens", "max_cost"])
+async def test_a_budget_too_small_names_the_smallest_that_searches(limit):
+    world = World()
+    with pytest.raises(OnbriefError, match=f"{limit} is too small") as refusal:
+        await optimize(world, budget=Budget(**{limit: 0}))
+    assert not world.spent
+    smallest = Decimal(re.search(r"raise it to (\S+)", str(refusal.value))[1])
+    kind = float if limit == "max_cost" else int
+    run = await optimize(world, budget=Budget(**{limit: kind(smallest)}))
+    assert run.prompt == "rewrite 1"
+    assert StopReason.Name(run.stop_reason) == f"STOP_REASON_{limit.upper()}"
+    with pytest.raises(OnbriefError, match="too small"):
+        await optimize(World(), budget=Budget(**{limit: kind(smallest * Decimal("0.99"))}))
+
+
+async def test_no_image_is_bought_that_cannot_be_judged():
+    run = await optimize(World(), budget=Budget(max_images=100, max_judge_calls=7))
+    assert run.usage.images == run.usage.judge_calls == 7
+
+
+async def test_no_rewrite_is_bought_that_cannot_be_tried():
+    world = World()
+    await optimize(world, budget=Budget(max_images=8))
+    assert len(world.requests["Rewrite"]) == 1
+
+
+async def test_an_image_seen_before_is_judged_for_free():
+    world = World()
+    same = world.Generate(mock.Mock(prompt="any", seed=0))
+    world.Generate = lambda request: type(same)(image=same.image)
+    run = await optimize(world, budget=Budget(max_images=60))
+    assert run.usage.images == 60
+    assert run.usage.judge_calls == world.spent["judge_calls"] <= 4
+
+
+def test_money_is_counted_in_decimals():
+    ledger = Ledger(Budget(max_cost=0.3), PRICES)
+    for _ in range(3):
+        ledger.hold(Counter(images=1)).settle(Counter(images=1))
+    with pytest.raises(Exhausted):
+        ledger.hold(Counter(embeddings=1))

@@ -1,0 +1,64 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from onbrief.orchestrator.scorers import SCORERS
+from onbrief.orchestrator.scorers.base import Brief
+from onbrief.orchestrator.scorers.dsg import ancestors
+from onbrief.v1.common_pb2 import Check
+
+
+def graph(*parents):
+    return [Check(question=f"{n}?", depends_on=above) for n, above in enumerate(parents)]
+
+
+def parts(name, brief, answers=(), similarities=()):
+    score = SCORERS[name](brief).score(answers, similarities)
+    return [score.score, *(check.probability for check in score.checks)]
+
+
+def test_a_no_fails_every_descendant():
+    brief = Brief("", graph([], [0], [1], []))
+    assert parts("dsg", brief, [0.4, 0.9, 0.9, 0.6]) == [0.25, 0, 0, 0, 1]
+
+
+def test_a_shared_ancestor_counts_once():
+    brief = Brief("", graph([], [0], [0], [1, 2]))
+    assert parts("dsg-soft", brief, [0.5, 0.8, 1, 0.5]) == pytest.approx([0.4, 0.5, 0.4, 0.5, 0.2])
+
+
+def test_a_negated_check_wants_a_no():
+    brief = Brief("", [Check(question="Cars?", negated=True)])
+    assert parts("dsg-soft", brief, [0.25]) == [0.75, 0.75]
+    assert parts("dsg", brief, [0.25]) == [1, 1]
+
+
+def test_missing_parents_self_loops_and_cycles_are_dropped():
+    assert ancestors(graph([-1], [9], [2], [4], [3])) == [set(), set(), set(), {4}, set()]
+
+
+@given(st.lists(st.lists(st.integers(-2, 9), max_size=4), max_size=8))
+def test_any_graph_comes_out_acyclic_and_closed(parents):
+    above = ancestors(graph(*parents))
+    for child, known in enumerate(above):
+        assert child not in known
+        assert all(above[parent] <= known for parent in known)
+        for parent in set(parents[child]) & set(range(len(parents))) - {child}:
+            assert parent in known or child in above[parent]
+
+
+def test_decomposed_clipscore_averages_its_phrases():
+    brief = Brief("", noun_phrases=["cat", "mat", "hat"])
+    assert parts("dcs", brief, similarities=[0.5, 0, 1]) == pytest.approx([0.5, 0.5, 0, 1])
+
+
+@pytest.mark.parametrize("name", SCORERS)
+def test_every_scorer_rises_with_its_evidence_and_asks_only_its_viewers(name):
+    scorer = SCORERS[name](Brief("a red cup", graph([], [0]), ["red cup"]))
+    assert bool(scorer.questions()) == ("judge" in scorer.viewers)
+    assert bool(scorer.texts()) == ("embedder" in scorer.viewers)
+    worst, best = (
+        scorer.score([answer] * len(scorer.questions()), [similarity] * len(scorer.texts())).score
+        for answer, similarity in [(0, 0), (1, 1)]
+    )
+    assert (worst, best) == (0, 1)

@@ -1,0 +1,117 @@
+"""One contract for both back ends: a real Triton server, and the same pipeline in process."""
+
+import asyncio
+import io
+from contextlib import asynccontextmanager
+
+import grpc
+import numpy as np
+import psutil
+import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
+from PIL import Image
+
+from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.services.generator.drawing import Order
+from onbrief.services.generator.pipeline import Pipeline
+from onbrief.services.generator.servicer import Generator
+from onbrief.services.generator.triton import local_server
+from onbrief.services.profile import GeneratorSettings
+from onbrief.services.runtime.server import serving
+from onbrief.v1.generator_pb2 import GenerateRequest
+from onbrief.v1.generator_pb2_grpc import GeneratorServiceStub
+
+pytestmark = pytest.mark.models
+needs_triton = pytest.mark.skipif(not local_server.is_installed(), reason="no Triton wheel here")
+both_backends = pytest.mark.parametrize(
+    "backend", ["in-process", pytest.param("triton", marks=needs_triton)]
+)
+
+
+@asynccontextmanager
+async def generator(**settings):
+    service = Generator(GeneratorSettings(precision="float32", **settings))
+    async with serving(service, "127.0.0.1:0") as address, grpc.aio.insecure_channel(address) as to:
+        yield to
+
+
+def draw(channel, prompt, seed=0):
+    return GeneratorServiceStub(channel).Generate(GenerateRequest(prompt=prompt, seed=seed))
+
+
+def pixels(response):
+    return np.asarray(Image.open(io.BytesIO(response.image)), int)
+
+
+def triton_processes():
+    return [p for p in psutil.Process().children(recursive=True) if "triton" in p.name()]
+
+
+@both_backends
+async def test_an_image_depends_on_its_prompt_and_seed_alone(small_stable_diffusion, backend):
+    settings = {"steps": 2, "width": 24, "height": 16, "guidance": 200}
+    async with generator(model=small_stable_diffusion, backend=backend, **settings) as channel:
+        alone = await draw(channel, "a cup", 7)
+        orders = [("a dog", 7), ("a cup", 8), ("a cup", 7), ("x " * 80, 7)]
+        *batch, too_long = await asyncio.gather(
+            *(draw(channel, *order) for order in orders), return_exceptions=True
+        )
+    assert (alone.width, alone.height, alone.usage.images, alone.blank) == (24, 16, 1, False)
+    assert [np.abs(pixels(alone) - pixels(other)).max() <= 1 for other in batch] == [0, 0, 1]
+    refusal = OnbriefError.from_rpc(too_long, "generator", "here")
+    assert refusal.reason is Reason.TEXT_TOO_LONG
+    assert "has 82 tokens" in str(refusal)
+    assert not triton_processes()
+
+
+@both_backends
+async def test_cancellation_stops_the_denoising(small_stable_diffusion, backend):
+    service = Generator(
+        GeneratorSettings(
+            model=small_stable_diffusion, backend=backend, steps=900, width=96, height=96
+        )
+    )
+    async with serving(service, "127.0.0.1:0") as address, grpc.aio.insecure_channel(address) as to:
+        call = draw(to, "a cup")
+        await asyncio.sleep(0.5)
+        assert call.cancel()
+        # A refusal needs the model's attention, which the whole drawing would hold for minutes.
+        with pytest.raises(grpc.aio.AioRpcError, match="82 tokens"):
+            await asyncio.wait_for(draw(to, "x " * 80), 15)
+
+
+@needs_triton
+async def test_health_follows_triton(small_stable_diffusion, monkeypatch):
+    monkeypatch.setattr(Generator, "check_interval", 0.1)
+    async with generator(model=small_stable_diffusion, backend="triton") as channel:
+        health = HealthStub(channel).Watch(HealthCheckRequest())
+        assert (await health.read()).status == HealthCheckResponse.SERVING
+        next(process for process in triton_processes() if "stub" in process.name()).kill()
+        assert (await asyncio.wait_for(health.read(), 30)).status == HealthCheckResponse.NOT_SERVING
+    assert not triton_processes()
+
+
+@both_backends
+async def test_a_model_that_cannot_be_had_is_one_line(backend, tmp_path):
+    with pytest.raises(OnbriefError, match=r"^cannot load the model .*no such folder") as error:
+        await generator(model=str(tmp_path / "absent"), backend=backend).__aenter__()
+    assert error.value.reason is Reason.MODEL_UNAVAILABLE
+
+
+async def test_a_nan_image_is_flagged(small_stable_diffusion):
+    settings = {"backend": "in-process", "steps": 1, "guidance": float("inf")}
+    async with generator(model=small_stable_diffusion, **settings) as channel:
+        response = await draw(channel, "a cup")
+    assert (response.blank, response.usage.images) == (True, 1)
+
+
+def test_a_setting_that_the_pipeline_lacks_is_named():
+    with pytest.raises(OnbriefError, match="takes no width"):
+        Pipeline(GeneratorSettings(model="icons", width=512))
+
+
+def test_the_end_of_a_long_prompt_is_read(demo):
+    orders = [Order("a photo, " * 60 + ending, 0) for ending in ("a red cup", "a blue dog")]
+    first, second = Pipeline(demo.generator).draw(orders, lambda: None)
+    assert (first.pixels != second.pixels).any()

@@ -1,0 +1,52 @@
+import asyncio
+import threading
+import time
+
+from onbrief.rpc.errors import invalid
+from onbrief.services.runtime.batcher import Abandoned, Batcher
+
+
+async def test_batches_form_while_the_model_is_busy_without_those_who_left():
+    batches, started, release = [], threading.Event(), threading.Event()
+
+    def double(items, checkpoint):
+        batches.append(items)
+        started.set()
+        release.wait()
+        return [2 * item for item in items]
+
+    batcher = Batcher("test", double, max_batch=3)
+    first = asyncio.create_task(batcher.submit(0))
+    await asyncio.to_thread(started.wait)
+    left, *rest = [asyncio.create_task(batcher.submit(item)) for item in range(1, 6)]
+    await asyncio.sleep(0)
+    left.cancel()
+    release.set()
+    assert await asyncio.gather(first, *rest) == [0, 4, 6, 8, 10]
+    assert batches == [[0], [2, 3, 4], [5]]
+
+
+async def test_cancellation_reaches_work_under_way():
+    started, stopped = threading.Event(), threading.Event()
+
+    def long_work(items, checkpoint):
+        started.set()
+        try:
+            for _ in range(500):
+                checkpoint()
+                time.sleep(0.01)
+        except Abandoned:
+            stopped.set()
+        return items
+
+    call = asyncio.create_task(Batcher("test", long_work, 1).submit(0))
+    await asyncio.to_thread(started.wait)
+    call.cancel()
+    assert await asyncio.to_thread(stopped.wait, 4)
+
+
+async def test_a_refused_item_fails_alone():
+    refusal = invalid("odd")
+    batcher = Batcher("test", lambda items, _: [refusal if n % 2 else n for n in items], 4)
+    results = await asyncio.gather(*map(batcher.submit, [1, 2]), return_exceptions=True)
+    assert results == [refusal, 2]

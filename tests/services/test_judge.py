@@ -1,0 +1,52 @@
+import pytest
+import torch
+from PIL import Image
+from transformers import AutoProcessor, BlipForQuestionAnswering
+
+from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.services.generator.icons.canvas import paint
+from onbrief.services.generator.icons.catalog import Icon
+from onbrief.services.judge.blip import BlipJudge, Inquiry
+from onbrief.services.profile import JudgeSettings
+
+pytestmark = pytest.mark.models
+
+BLUE_DOG = Image.fromarray(paint((Icon("dog", "blue"), None, None, None), [(4, 4)] * 4))
+QUESTIONS = ["Is there a dog?", "Is there a big slice of pizza?", "Is it blue?", "Is the dog red?"]
+
+
+@pytest.fixture(scope="module")
+def judge(demo):
+    return BlipJudge(JudgeSettings(model=demo.judge.model, precision="float32"))
+
+
+def ask(judge, *inquiries):
+    return judge.answer([Inquiry(*inquiry) for inquiry in inquiries], lambda: None)
+
+
+def test_shared_encoding_gives_what_one_generate_call_a_question_does(judge):
+    [answers] = ask(judge, (BLUE_DOG, QUESTIONS))
+    assert [answer > 0.5 for answer in answers] == [True, False, True, False]
+    source = {"pretrained_model_name_or_path": judge.model.name, "revision": judge.model.revision}
+    processor = AutoProcessor.from_pretrained(**source)
+    blip = BlipForQuestionAnswering.from_pretrained(**source)
+    yes_and_no = processor.tokenizer.convert_tokens_to_ids(["yes", "no"])
+    for question, answer in zip(QUESTIONS, answers, strict=True):
+        plain = blip.generate(
+            **processor(BLUE_DOG, question, return_tensors="pt"),
+            max_new_tokens=1,
+            output_logits=True,
+            return_dict_in_generate=True,
+        )
+        expected = torch.softmax(plain.logits[0][0, yes_and_no], 0)[0].item()
+        assert answer == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_question_too_long_fails_alone_and_is_not_cut(judge):
+    long, short = ask(judge, (BLUE_DOG, ["is it " * 300]), (BLUE_DOG, QUESTIONS[:1]))
+    assert (long.reason, short[0] > 0.5) == (Reason.TEXT_TOO_LONG, True)
+
+
+def test_another_kind_of_model_is_refused(demo):
+    with pytest.raises(OnbriefError, match="cannot load the model google/siglip"):
+        BlipJudge(JudgeSettings(model=demo.embedder.model))
