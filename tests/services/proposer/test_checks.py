@@ -66,7 +66,7 @@ def outline(brief, names):
             ["sign"],
             ["Is there a sign?", 'Does the picture show the words "No. 1 café, 50% OFF!"?'],
         ),
-        ("🎉", [], ['Does this picture show "🎉"?']),
+        ("🎉", [], ["Does this picture show 🎉?"]),
     ],
 )
 def test_a_brief_becomes_atomic_checks(brief, names, expected):

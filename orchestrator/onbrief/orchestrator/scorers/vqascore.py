@@ -11,7 +11,8 @@ class VqaScore(Scorer):
     viewers = ("judge",)
 
     def questions(self) -> Sequence[str]:
-        return [f'Does this picture show "{self.brief.text}"?']
+        # Unquoted, or a judge looks for the brief as lettering.
+        return [f"Does this picture show {self.brief.text.rstrip('.')}?"]
 
     def score(self, answers: Sequence[float], similarities: Sequence[float]) -> Score:
         return mean_of(self.questions(), answers)

@@ -26,6 +26,8 @@ class BlipJudge:
         self._processor = inference.load_processor(AutoProcessor, self.model)
         self._yes_and_no = self._processor.tokenizer.convert_tokens_to_ids(["yes", "no"])
         self._side = settings.image_size or self._blip.config.vision_config.image_size
+        for layer in self._blip.text_decoder.bert.encoder.layer:
+            layer.crossattention.self.register_forward_pre_hook(_pass_mask_on, with_kwargs=True)
 
     def answer(
         self, inquiries: list[Inquiry], checkpoint: Checkpoint
@@ -78,3 +80,8 @@ class BlipJudge:
         logits = head.transform(first_word).float() @ weights.float().T + bias.float()
         probabilities: list[float] = logits.softmax(-1)[:, 0].tolist()
         return probabilities
+
+
+def _pass_mask_on(_: object, args: object, kwargs: dict[str, object]) -> tuple[object, object]:
+    """transformers drops this mask, so an answer would depend on the other questions' lengths."""
+    return args, {"encoder_attention_mask": kwargs["attention_mask"]} | kwargs

@@ -34,7 +34,7 @@ def checks_for(facts: Facts, brief: str) -> list[Check]:
         if not any(things[at].absent for at in about):
             add(_ask(statement, things), [exists[at] for at in about], statement.negated)
     if not checks:
-        add(f'Does this picture show "{brief}"?')
+        add(f"Does this picture show {brief}?")
     return list(checks.values())[:MAX_CHECKS]
 
 
