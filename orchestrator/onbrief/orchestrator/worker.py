@@ -37,13 +37,17 @@ class Worker:
     def __init__(self, plan: Plan, calls: Calls, grader: Grader, journal: Journal) -> None:
         self.pace = Pace()
         # Drawing does not wait for this, so that even a short deadline yields an image.
-        self.grader_ready = asyncio.Event()
+        self._grader_ready = asyncio.Event()
         self._plan = plan
         self._calls = calls
         self._grader = grader
         self._journal = journal
         self._rounds = count(1)
         self._tried: dict[tuple[str, int], Score] = {}
+
+    async def prepare(self) -> None:
+        await self._grader.prepare()
+        self._grader_ready.set()
 
     async def trial(self, prompt: str, seed: int) -> Score | None:
         """None if the prompt could not be drawn, through no fault of a service."""
@@ -56,7 +60,7 @@ class Worker:
                 return None
             image, file = drawn
             self._journal.record(Event(drawn=image), file)
-            await self.grader_ready.wait()
+            await self._grader_ready.wait()
             with self.pace.working():
                 score = self._tried[prompt, seed] = await self._grader.score(file, hold)
         self.pace.trials_done += 1

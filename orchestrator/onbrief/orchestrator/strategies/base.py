@@ -53,16 +53,18 @@ Work = Trial | Rewrite
 Result = Score | list[str] | None
 
 
-class Strategy(Protocol):
+class Asker(Protocol):
+    def ask(self) -> Sequence[Work] | StopReason.ValueType:
+        """Work to add to what is pending, or why there will be no more."""
+
+    def tell(self, work: Work, result: Result) -> None: ...
+
+
+class Strategy(Asker, Protocol):
     # Whether it tries other prompts than the start, and so needs a proposer and a measurement.
     rewrites: ClassVar[bool]
 
     def __init__(self, start: str, settings: Settings) -> None: ...
-
-    def ask(self) -> Sequence[Work] | StopReason.ValueType:
-        """Work to add to what is pending, or why the search is over."""
-
-    def tell(self, work: Work, result: Result) -> None: ...
 
     def ranking(self) -> Sequence[Standing]:
         """The candidates, best first. Must hold at any moment, since a budget can end at any."""
