@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,6 +43,9 @@ def test_nothing_outlives_the_command_and_ctrl_c_prints_the_best(tmp_path, endin
         wait_for(process.stderr, "Round 1")
         children = psutil.Process(process.pid).children(recursive=True)
         os.killpg(process.pid, ending)
+        # As `timeout` and impatient people do.
+        time.sleep(0.005)
+        process.send_signal(ending)
         out, err = process.communicate(timeout=60)
     _, alive = psutil.wait_procs(children, timeout=5)
     assert children or sys.platform != "linux"

@@ -31,6 +31,7 @@ def test_a_negated_check_wants_a_no():
     brief = Brief("", [Check(question="Cars?", negated=True)])
     assert parts("dsg-soft", brief, [0.25]) == [0.75, 0.75]
     assert parts("dsg", brief, [0.25]) == [1, 1]
+    assert SCORERS["dsg"](brief).score([0.25], []).checks[0].question == "A no to: Cars?"
 
 
 def test_missing_parents_self_loops_and_cycles_are_dropped():

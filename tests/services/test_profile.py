@@ -30,6 +30,12 @@ def test_variables_override_one_key(monkeypatch, demo):
     assert (generator.backend, generator.model) == ("in-process", demo.generator.model)
 
 
+def test_a_mistyped_variable_is_named(monkeypatch):
+    monkeypatch.setenv("ONBRIEF_JUDGE__MODLE", "x")
+    with pytest.raises(OnbriefError, match="ONBRIEF_JUDGE__MODLE: no such setting"):
+        load_profile("demo")
+
+
 def test_services_listen_on_loopback_by_default(demo):
     assert demo.address("orchestrator") == "127.0.0.1:7050"
     assert demo.address("proposer") == "127.0.0.1:7054"
@@ -42,8 +48,8 @@ def test_services_listen_on_loopback_by_default(demo):
         ('extends = "demo"\n[budget]\ndeadline = "soon"', "budget.deadline.*not a duration"),
         ('extends = "demo"\n[prices]\nimage = -1', "prices.image"),
         ('extends = "huge"', "extends must name a bundled profile"),
-        ("[judge", "line 1|end of document"),
-        ("", "generator: Field required"),
+        ("[judge", "not valid TOML"),
+        ("", "generator: missing.*extends"),
     ],
 )
 def test_a_mistake_is_named(load, text, said):

@@ -23,7 +23,7 @@ SCREENING_SEEDS = range(2**31, 2**31 + 32)
 GRADING_SEEDS = range(2**31 + 1000, 2**31 + 1064)
 # A prompt is "often wrong" if no more than this share of its screening images is right.
 OFTEN_WRONG = 0.5
-PROMPTS = 24
+PROMPTS = 20
 QUICK_PROMPTS = 2
 
 

@@ -1,12 +1,12 @@
 """The entry point: the commands, and how a failure reaches the user."""
 
 import os
-import signal
 import sys
+from typing import Annotated
 
 import typer
 
-from . import bench, optimize, score, serve
+from . import bench, interrupts, optimize, score, serve
 
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
@@ -24,12 +24,28 @@ app.command()(serve.serve)
 app.command()(bench.bench)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"onbrief {version('onbrief')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_flags(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None: ...
+
+
 def run(arguments: list[str]) -> int:
     """Returns the exit status."""
     try:
         status = app(arguments or ["--help"], prog_name="onbrief", standalone_mode=False) or 0
     except typer.TyperException as error:
-        return _complain(f"{error.format_message()} See --help.", EXIT_BAD_INPUT)
+        return _complain(f"{error.format_message().rstrip('.')}. See --help.", EXIT_BAD_INPUT)
     except Exception as error:
         from grpc import StatusCode
 
@@ -47,8 +63,7 @@ def run(arguments: list[str]) -> int:
 def main() -> None:
     # gRPC's own log lines only repeat, less clearly, the errors that we report.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
+    interrupts.install()
     status = run(sys.argv[1:])
     sys.stdout.flush()
     # Everything is closed by now. A normal exit would wait for a download that was interrupted.

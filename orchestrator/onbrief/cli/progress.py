@@ -12,7 +12,7 @@ from onbrief.v1.run_pb2 import Budget, Event, Run, Usage
 
 def show_progress(run: Run, events: Iterable[Event]) -> None:
     console, spinner = Console(stderr=True), Spinner("dots")
-    stage, best = "Drawing the start prompt", ""
+    stage, best = "Trying the start prompt", ""
     with Live(spinner, console=console, transient=True, auto_refresh=console.is_terminal):
         for event in events:
             kind = event.WhichOneof("kind")
@@ -35,7 +35,7 @@ def _left(budget: Budget, usage: Usage) -> str:
         if name == "deadline":
             left.append(f"{max(limit.ToSeconds() - usage.elapsed.ToSeconds(), 0)} s")
         elif name == "cost":
-            left.append(f"{limit - usage.cost:.4g} in money")
+            left.append(f"{limit - usage.cost:.4g} of the cost limit")
         else:
             left.append(f"{limit - getattr(usage, name)} {name.replace('_', ' ')}")
     return f"{', '.join(left)} left" if left else ""

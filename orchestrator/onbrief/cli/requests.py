@@ -19,17 +19,24 @@ def as_typed() -> Iterator[None]:
     """A value that cannot be parsed, or that no field can hold, is the user's to fix."""
     try:
         yield
+    except UnicodeError:
+        raise invalid("an argument is not valid UTF-8; check the terminal's encoding") from None
     except ValueError as error:
-        raise invalid(str(error)) from None
+        raise invalid(
+            str(error).replace("Value out of range", "this number is too large")
+        ) from None
 
 
 def parse_checks(typed: Sequence[str] | None) -> list[Check]:
     checks = []
     for number, text in enumerate(typed or (), 1):
-        question, *after = re.split(r"(?i)\s+after:\s*(?=\d[\d,\s]*$)", text)
-        parents = [int(parent) for parent in re.findall(r"\d+", "".join(after))]
+        question, *after = re.split(r"(?i)\s+after:", text, maxsplit=1)
+        typed_parents = "".join(after).replace(",", " ").split()
+        parents = [int(parent) if parent.isdecimal() else 0 for parent in typed_parents]
         if not all(1 <= parent <= len(typed or ()) for parent in parents):
-            raise invalid(f"check {number} comes after a check that does not exist; count from 1")
+            raise invalid(
+                f"check {number} comes after no such check; count from 1, as in after:1,2"
+            )
         checks.append(Check(question=question, depends_on=[parent - 1 for parent in parents]))
     return checks
 

@@ -16,7 +16,7 @@ VERDICTS = {
     Verdict.VERDICT_IMPROVED: "Improved: the whole interval is above zero.",
     Verdict.VERDICT_INCONCLUSIVE: "Measured better, but the interval reaches zero: not proven.",
     Verdict.VERDICT_KEPT_START: "The start prompt is kept.",
-    Verdict.VERDICT_UNVERIFIED: "Unverified: the run ended without measuring it on fresh seeds.",
+    Verdict.VERDICT_UNVERIFIED: "Unverified: a gain takes 20 images or more, and time to finish.",
 }
 
 
@@ -67,7 +67,7 @@ def _summary(run: Run) -> list[tuple[str, str]]:
     rows = [("Brief", run.brief)]
     if run.start_prompt != run.brief:
         rows.append(("Start", run.start_prompt))
-    rows.append(("Prompt", run.prompt))
+    rows.append(("Prompt", run.prompt + " (unchanged)" * (run.prompt == run.start_prompt)))
     if run.HasField("gain"):
         if gain.challenger != run.prompt:
             rows.append(("Rejected", gain.challenger))
@@ -78,7 +78,14 @@ def _summary(run: Run) -> list[tuple[str, str]]:
     rows.append(("Verdict", VERDICTS[run.verdict]))
     reason = StopReason.Name(run.stop_reason).removeprefix("STOP_REASON_").lower().replace("_", " ")
     rows.append(("Stopped", ": ".join(filter(None, [reason, run.error.message]))))
-    spent = f"{usage.images} images, {usage.judge_calls} judge calls, {usage.llm_tokens:,} tokens"
+    spent = ", ".join(
+        f"{count:,} {unit}{'s' * (count != 1)}"
+        for count, unit in [
+            (usage.images, "image"),
+            (usage.judge_calls, "judge call"),
+            (usage.llm_tokens, "token"),
+        ]
+    )
     cost = f", costing {usage.cost:.4g}" if usage.cost else ""
     rows.append(("Spent", f"{spent}{cost}, in {usage.elapsed.ToMilliseconds() / 1000:.1f} s"))
     return [*rows, *(("Note", note) for note in run.notes)]

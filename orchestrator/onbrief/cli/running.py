@@ -10,7 +10,7 @@ from onbrief.rpc.errors import OnbriefError, invalid
 from onbrief.v1.optimizer_pb2 import OptimizeRequest
 from onbrief.v1.run_pb2 import RUN_STATE_FAILED, Run
 
-from . import results
+from . import interrupts, results
 from .connection import connect
 from .progress import show_progress
 
@@ -51,6 +51,7 @@ def run_and_report(
 def _follow(client: Client, run: Run) -> Run:
     try:
         show_progress(run, client.watch_run(run.id))
+        interrupts.hold_off()
     except KeyboardInterrupt:
         return client.cancel_run(run.id)
     return client.get_run(run.id)

@@ -32,6 +32,8 @@ class Client:
     """Every method raises OnbriefError, whose `code` and `reason` say what went wrong."""
 
     def __init__(self, address: str) -> None:
+        if address.lower().startswith(("http://", "https://")):
+            raise invalid(f"{address} is a URL; give the server as HOST:PORT")
         self._address = address
         self._channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
         self._stub = OptimizerServiceStub(self._channel)

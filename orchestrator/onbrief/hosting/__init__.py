@@ -97,8 +97,9 @@ def _dependencies_of(name: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        extra = "triton" if name == "generator" else name
         raise OnbriefError(
             Reason.CANNOT_START,
             f"the {name} needs {error.name}, which is not installed; "
-            "install Onbrief with its [all] extra, or pass --server",
+            f"install Onbrief with its [{extra}] or [all] extra",
         ) from error

@@ -44,8 +44,13 @@ def loading(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        problem = f"cannot load the model {name} ({cause or type(error).__name__})"
+        if Path(name).expanduser().is_absolute() or Path(name).is_dir():
+            raise OnbriefError(
+                Reason.INVALID_PROFILE, f"{problem}; check the folder that the profile names"
+            ) from error
         raise OnbriefError(
             Reason.MODEL_UNAVAILABLE,
-            f"cannot load the model {name} ({cause or type(error).__name__}); check its name in "
-            "the profile, the connection to huggingface.co and, for a gated model, HF_TOKEN",
+            f"{problem}; check its name in the profile, the connection to huggingface.co and, "
+            "for a gated model, HF_TOKEN",
         ) from error

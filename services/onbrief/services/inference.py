@@ -6,6 +6,7 @@ import torch
 import transformers
 from huggingface_hub.utils.tqdm import enable_progress_bars
 
+from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.v1.common_pb2 import Model
 
 from .hub import loading
@@ -39,7 +40,11 @@ def load_weights(architecture: Any, model: Model, settings: ModelSettings) -> An
         )
         if report["missing_keys"]:
             # transformers would fill the gaps with random weights, and the answers would be noise.
-            raise ValueError(f"it is not a {architecture.__name__} checkpoint")
+            raise OnbriefError(
+                Reason.INVALID_PROFILE,
+                f"cannot load the model {model.name}, which is not a {architecture.__name__}; "
+                "name one that is in the profile",
+            )
     return network.to(device()).requires_grad_(False)
 
 

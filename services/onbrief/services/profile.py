@@ -1,5 +1,6 @@
 """A profile: the models, back ends, default budget and prices of a deployment."""
 
+import os
 import tomllib
 from decimal import Decimal
 from pathlib import Path
@@ -138,12 +139,23 @@ def load_profile(name_or_file: str | None) -> Profile:
     try:
         return Profile(**_read(name_or_file))
     except ValidationError as error:
-        first = error.errors()[0]
-        problem = "no such setting" if first["type"] == "extra_forbidden" else first["msg"]
-        problem = f"{'.'.join(map(str, first['loc']))}: {problem}"
+        problem = _explain(error)
+    except tomllib.TOMLDecodeError as error:
+        problem = f"not valid TOML: {error}"
     except (OSError, ValueError) as error:
         problem = str(error)
     raise OnbriefError(Reason.INVALID_PROFILE, f"profile {name_or_file}: {problem}")
+
+
+def _explain(error: ValidationError) -> str:
+    first = error.errors()[0]
+    path = [str(part) for part in first["loc"]]
+    variable = f"ONBRIEF_{'__'.join(path).upper()}"
+    problem = {
+        "extra_forbidden": "no such setting; docs/profiles.md lists them",
+        "missing": 'missing; give it, or begin the file with extends = "demo"',
+    }.get(first["type"], first["msg"])
+    return f"{variable if variable in os.environ else '.'.join(path)}: {problem}"
 
 
 def _read(name_or_file: str) -> dict[str, Any]:

@@ -96,7 +96,7 @@ async def test_health_follows_triton(small_stable_diffusion, monkeypatch):
 async def test_a_model_that_cannot_be_had_is_one_line(backend, tmp_path):
     with pytest.raises(OnbriefError, match=r"^cannot load the model .*no such folder") as error:
         await generator(model=str(tmp_path / "absent"), backend=backend).__aenter__()
-    assert error.value.reason is Reason.MODEL_UNAVAILABLE
+    assert error.value.reason is Reason.INVALID_PROFILE
 
 
 async def test_a_nan_image_is_flagged(small_stable_diffusion):

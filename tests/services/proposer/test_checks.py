@@ -66,6 +66,11 @@ def outline(brief, names):
             ["sign"],
             ["Is there a sign?", 'Does the picture show the words "No. 1 café, 50% OFF!"?'],
         ),
+        (
+            "a shoe with the text 'Run' in bold white letters",
+            ["shoe", "text", "letters"],
+            ["Is there a shoe?", 'Does the picture show the words "Run"?'],
+        ),
         ("🎉", [], ["Does this picture show 🎉?"]),
     ],
 )

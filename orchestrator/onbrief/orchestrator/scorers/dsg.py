@@ -43,7 +43,7 @@ class SoftDsg(Scorer):
             own * prod(alone[index] for index in sorted(above))
             for own, above in zip(alone, self._ancestors, strict=True)
         ]
-        return mean_of([check.question + " (wanted: no)" * check.negated for check in checks], held)
+        return mean_of(["A no to: " * check.negated + check.question for check in checks], held)
 
 
 class Dsg(SoftDsg):

@@ -19,19 +19,23 @@ def checks_for(facts: Facts, brief: str) -> list[Check]:
         return list(checks).index(question.lower())
 
     things = facts.things
-    exists = [add(_is_there(t.phrase if t.absent else t.name), negated=t.absent) for t in things]
+    exists = {
+        at: add(_is_there(thing.phrase if thing.absent else thing.name), negated=thing.absent)
+        for at, thing in enumerate(things)
+        if not (facts.lettering and thing.name.lower().split()[-1] in words.TYPOGRAPHY)
+    }
+    shown = {at: check for at, check in exists.items() if not things[at].absent}
     for text in facts.lettering:
         add(f'Does the picture show the words "{text}"?')
-    for thing, parent in zip(things, exists, strict=True):
-        if thing.absent:
-            continue
+    for at, parent in shown.items():
+        thing = things[at]
         if thing.count:
             add(f"{_be(thing.name)} there {thing.count} {thing.name}?", [parent])
         for trait in thing.traits:
             add(f"{_be(thing.name)} the {thing.name} {trait}?", [parent])
     for statement in facts.statements:
         about = [at for at in (statement.subject, statement.object) if at is not None]
-        if not any(things[at].absent for at in about):
+        if all(at in shown for at in about):
             add(_ask(statement, things), [exists[at] for at in about], statement.negated)
     if not checks:
         add(f"Does this picture show {brief}?")

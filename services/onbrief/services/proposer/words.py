@@ -37,6 +37,10 @@ SIDES = _words("left right top bottom front back side middle center centre foreg
 COLOURS = _words(
     "red orange yellow green blue purple violet pink brown black white grey gray silver gold golden"
 )
+# Beside a quotation, these speak of its lettering and name no thing.
+TYPOGRAPHY = _words(
+    "text word words letters lettering font type bold italics caption slogan headline"
+)
 SIZES = _words("small large big little tall tiny huge long short")
 LEADING_WORDS = (
     ARTICLES | COPULAS | _words("and or with of to in on at for from by no its their that")
@@ -69,7 +73,7 @@ def is_modifier(word: str) -> bool:
 
 
 def ends_no_noun(word: str) -> bool:
-    return word in SIDES or is_modifier(word) or bool(re.fullmatch(r"\w\w+[^e]ed", word))
+    return word in SIDES or is_modifier(word) or bool(re.fullmatch(r"\w\w+[^e]ed|.*%", word))
 
 
 def is_participle(word: str) -> bool:

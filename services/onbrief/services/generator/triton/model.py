@@ -23,7 +23,11 @@ class TritonPythonModel:
             settings = GeneratorSettings.model_validate_json(os.environ[SETTINGS_VARIABLE])
         else:
             settings = load_profile(os.environ.get("ONBRIEF_PROFILE")).generator
-        self._pipeline = Pipeline(settings)
+        try:
+            self._pipeline = Pipeline(settings)
+        except OnbriefError as error:
+            # Triton's log is the only way out, so the reason travels in the text.
+            raise RuntimeError(f"{error.reason}: {error}") from None
         self._max_batch = settings.max_batch
 
     def execute(self, requests: list[Any]) -> list[Any]:

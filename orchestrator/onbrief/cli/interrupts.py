@@ -1,0 +1,25 @@
+"""Ctrl-C and SIGTERM both interrupt, but not again while the result is being saved."""
+
+import signal
+import time
+
+# `timeout` signals twice, and people press Ctrl-C twice.
+QUIET_SECONDS = 5.0
+
+_quiet_until = 0.0
+
+
+def install() -> None:
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, _interrupt)
+
+
+def hold_off() -> None:
+    global _quiet_until
+    _quiet_until = time.monotonic() + QUIET_SECONDS
+
+
+def _interrupt(*_: object) -> None:
+    if time.monotonic() >= _quiet_until:
+        hold_off()
+        raise KeyboardInterrupt
