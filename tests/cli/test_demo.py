@@ -49,6 +49,7 @@ def test_nothing_outlives_the_command_and_ctrl_c_prints_the_best(tmp_path, endin
         out, err = process.communicate(timeout=60)
     _, alive = psutil.wait_procs(children, timeout=5)
     assert children or sys.platform != "linux"
+    # After SIGKILL, collecting our one direct child is left to init.
     assert not [child for child in alive if child.status() != psutil.STATUS_ZOMBIE]
     assert "Traceback" not in err
     if ending == signal.SIGINT:
