@@ -12,9 +12,13 @@ from pathlib import Path
 
 import psutil
 import pytest
+from PIL import Image
 
 from onbrief.client import Budget, Client, OptimizeRequest, ScoreRequest
 from onbrief.orchestrator.scorers import SCORERS
+from onbrief.services.generator.icons.canvas import paint
+from onbrief.services.generator.icons.catalog import Icon
+from onbrief.services.images import encode_png
 
 pytestmark = pytest.mark.models
 
@@ -68,14 +72,17 @@ def test_a_served_mesh_optimises_scores_reports_metrics_and_drains():
             assert (run.usage.images, run.gain.seeds, len(run.models)) == (24, 4, 4)
             assert "Is the cup blue?" in [check.question for check in run.gain.checks]
 
-            dog = OptimizeRequest(brief="a dog", strategy="best-of-n", budget=Budget(max_images=1))
-            images = [run.images[0].data, client.optimize(dog).images[0].data]
+            scenes = [(Icon("cup", "blue"), Icon("umbrella", "red")), (None, Icon("dog"))]
+            images = [
+                encode_png(Image.fromarray(paint((*row, None, None), [(4, 4)] * 4)))
+                for row in scenes
+            ]
             for scorer in SCORERS:
                 request = ScoreRequest(brief=BRIEF, images=images, scorer=scorer)
                 right, wrong = client.score(request).scores
                 assert right.score > wrong.score, scorer
         with urllib.request.urlopen(f"http://{metrics}/metrics") as page:
-            assert 'onbrief_spent_total{resource="images"} 25.0' in page.read().decode()
+            assert 'onbrief_spent_total{resource="images"} 24.0' in page.read().decode()
         process.terminate()
         _, log = process.communicate(timeout=60)
     assert process.returncode == 0
