@@ -105,6 +105,24 @@ async def test_a_deadline_leaves_time_for_the_measurement():
     assert run.gain.seeds >= 4
 
 
+async def test_repeated_images_do_not_make_the_measurement_look_quick():
+    judge = asyncio.Lock()
+
+    async def one_at_a_time(method, request):
+        if method == "Answer":
+            async with judge:
+                await asyncio.sleep(0.05)
+
+    world = World(before=one_at_a_time)
+    draw = world.Generate
+    # In the search, every prompt draws what the start did.
+    world.Generate = lambda r: draw(type(r)(prompt=r.prompt * (r.seed >= FRESH), seed=r.seed))
+    driver = await open_run(world, budget=deadline(1500))
+    await driver.run()
+    [planned] = [e.measuring.seeds async for e in driver.journal.watch() if e.measuring.seeds]
+    assert 2 * planned * 0.05 <= 1.5
+
+
 @pytest.mark.parametrize("method", ["Generate", "Answer", "Decompose"])
 async def test_a_dead_back_end_fails_the_run_quickly(method):
     run = await optimize(World(before=failing(method)))

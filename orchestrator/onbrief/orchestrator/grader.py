@@ -9,6 +9,7 @@ from onbrief.rpc.limits import MAX_CHECKS
 from onbrief.v1.common_pb2 import Score
 from onbrief.v1.embedder_pb2 import EmbedRequest
 from onbrief.v1.proposer_pb2 import DecomposeRequest
+from onbrief.v1.run_pb2 import Image
 
 from .calls import Calls
 from .ledger import Amount, Hold
@@ -52,6 +53,9 @@ class Grader:
         self._scorer = self._rubric.scorer(brief)
         texts = self._scorer.texts()
         self._texts = await self._calls.embed(EmbedRequest(texts=texts)) if texts else np.empty(0)
+
+    def has_scored(self, image: Image) -> bool:
+        return image.id in self._scores
 
     async def score(self, image: bytes, hold: Hold | None = None) -> Score:
         key = image_id(image)

@@ -61,9 +61,11 @@ class Worker:
             image, file = drawn
             self._journal.record(Event(drawn=image), file)
             await self._grader_ready.wait()
+            seen_before = self._grader.has_scored(image)
             with self.pace.working():
                 score = self._tried[prompt, seed] = await self._grader.score(file, hold)
-        self.pace.trials_done += 1
+        # Fresh seeds will bring few repeats, so the free ones must not flatter the pace.
+        self.pace.trials_done += not seen_before
         image.MergeFrom(Image(score=score.score, checks=score.checks))
         self._journal.record(Event(scored=image), file)
         return score
