@@ -13,6 +13,7 @@ from onbrief.services.profile import MODEL_SERVICES, Profile
 from onbrief.services.runtime.batcher import on_model_thread
 from onbrief.services.runtime.server import serving
 from onbrief.services.runtime.service import Service
+from onbrief.services.runtime.tasks import cancel_all
 
 ANY_LOOPBACK_PORT = "127.0.0.1:0"
 
@@ -50,9 +51,7 @@ async def whole_mesh(
         try:
             addresses = dict(zip(starting, await asyncio.gather(*starting.values()), strict=True))
         finally:
-            for task in starting.values():
-                task.cancel()
-            await asyncio.gather(*starting.values(), return_exceptions=True)
+            await cancel_all(starting.values())
         async with serving(Orchestrator(profile, addresses), listen, grace) as address:
             yield address
 

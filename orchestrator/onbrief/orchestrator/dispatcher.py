@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any, TypeAlias
 
 import structlog
 
 from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.services.runtime.tasks import cancel_all
 from onbrief.v1.run_pb2 import Event, StopReason
 
 from .journal import Journal
@@ -54,7 +55,7 @@ class Dispatcher:
         try:
             yield
         finally:
-            await _cancel([task])
+            await cancel_all([task])
 
     async def drive(
         self,
@@ -90,7 +91,7 @@ class Dispatcher:
                     stop = self._deliver(asker, flying.pop(task), task) or stop
             return self._halt.result()
         finally:
-            await _cancel(flying)
+            await cancel_all(flying)
 
     async def _do(self, work: Work, seed: Callable[[int], int]) -> Result:
         done_before = self._worker.pace.trials_done
@@ -142,10 +143,3 @@ class Dispatcher:
 
 def _limit_reached(short: Exhausted) -> Stop:
     return StopReason.Value(f"STOP_REASON_MAX_{short.resource.upper()}")
-
-
-async def _cancel(tasks: Iterable[asyncio.Task[Any]]) -> None:
-    """Waits for them to end, so that what they held is settled."""
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

@@ -3,9 +3,8 @@
 import hashlib
 import math
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TypeVar
 
 from onbrief.rpc import limits
 from onbrief.rpc.errors import invalid
@@ -31,8 +30,6 @@ SETTING_RANGES = {
 }
 # The search draws below this and the measurement from it up, so they can never share a seed.
 FRESH_SEEDS = 2**30
-
-Choice = TypeVar("Choice")
 
 
 @dataclass(frozen=True)
@@ -124,7 +121,7 @@ def plan_scoring(request: OptimizeRequest | ScoreRequest) -> Rubric:
     return Rubric(Brief(request.brief.strip(), list(request.checks)), name)
 
 
-def _choose(kind: str, wanted: str, choices: Mapping[str, Choice]) -> str:
+def _choose(kind: str, wanted: str, choices: Collection[str]) -> str:
     name = wanted.strip().lower().replace("_", "-")
     if name not in choices:
         raise invalid(f"there is no {kind} {wanted[:40]!r}; use one of {', '.join(choices)}")

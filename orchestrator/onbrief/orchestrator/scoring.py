@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from onbrief.services.images import encode_png, read_image
 from onbrief.services.profile import Profile
+from onbrief.services.runtime.tasks import cancel_all
 from onbrief.v1.common_pb2 import Score
 from onbrief.v1.optimizer_pb2 import ScoreResponse
 from onbrief.v1.run_pb2 import Budget
@@ -37,8 +38,7 @@ async def score_images(
     try:
         scores = await asyncio.gather(*(tasks[image] for image in images))
     finally:
-        for task in tasks.values():
-            task.cancel()
+        await cancel_all(tasks.values())
     return ScoreResponse(scores=scores, judge=grader.name, usage=calls.usage())
 
 

@@ -43,7 +43,6 @@ class Worker:
         self._grader = grader
         self._journal = journal
         self._rounds = count(1)
-        self._tried: dict[tuple[str, int], Score] = {}
 
     async def prepare(self) -> None:
         await self._grader.prepare()
@@ -51,8 +50,6 @@ class Worker:
 
     async def trial(self, prompt: str, seed: int) -> Score | None:
         """None if the prompt could not be drawn, through no fault of a service."""
-        if (prompt, seed) in self._tried:
-            return self._tried[prompt, seed]
         # Judging is held for along with drawing, so that no image is bought that cannot be judged.
         with self._calls.ledger.hold(trial_cost(self._grader)) as hold:
             drawn = await self._draw(prompt, seed, hold)
@@ -63,7 +60,7 @@ class Worker:
             await self._grader_ready.wait()
             seen_before = self._grader.has_scored(image)
             with self.pace.working():
-                score = self._tried[prompt, seed] = await self._grader.score(file, hold)
+                score = await self._grader.score(file, hold)
         # Fresh seeds will bring few repeats, so the free ones must not flatter the pace.
         self.pace.trials_done += not seen_before
         image.MergeFrom(Image(score=score.score, checks=score.checks))

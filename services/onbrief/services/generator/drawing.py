@@ -29,4 +29,4 @@ class Backend(Protocol):
     async def draw(self, order: Order) -> Drawing: ...
 
     async def describe(self) -> Model:
-        """Asks the pipeline itself, so that an answer shows it to be alive."""
+        """Raises if the process that holds the pipeline is not there to answer."""

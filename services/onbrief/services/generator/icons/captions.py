@@ -8,6 +8,7 @@ phrasing of a brief better than another.
 
 import re
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import permutations
 from random import Random
 
@@ -196,11 +197,15 @@ def write_caption(rng: Random) -> Caption:
 
 def unknown_words(prompt: str) -> list[str]:
     """The words of a prompt that no training caption holds."""
+    return [word for word in _words(prompt) if word not in _vocabulary()]
+
+
+@cache
+def _vocabulary() -> dict[str, None]:
     names = [*OBJECTS, *(name for names in SYNONYMS.values() for name in names)]
     wordings = [*COLOUR_WORDINGS, *COUNT_WORDINGS, *PAIR_WORDINGS, *RELATION_WORDINGS]
     tables = (SPELLED, SIDES, CORNERS, NUMBERS, FRAMES, TAILS, ADJECTIVES, VERBS, COLOURS.keys())
-    known = _words(f"{names} {[_plural(name) for name in names]} {wordings} {tables} one are")
-    return [word for word in _words(prompt) if word not in known]
+    return _words(f"{names} {[_plural(name) for name in names]} {wordings} {tables} one are")
 
 
 def _words(text: str) -> dict[str, None]:
