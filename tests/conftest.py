@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,13 @@ def no_auditions_remembered(tmp_path, monkeypatch):
     monkeypatch.setattr(
         "onbrief.orchestrator.likeness.audition.user_cache_path", lambda name: tmp_path / "cache"
     )
+
+
+@pytest.fixture(autouse=True)
+def nothing_of_the_users(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("ONBRIEF_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("ONBRIEF_DATA_DIR", str(tmp_path / "data"))
 
 
 @pytest.fixture(scope="session")

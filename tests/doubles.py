@@ -2,12 +2,16 @@
 
 import asyncio
 import io
+import re
 import threading
+import time
 from collections import Counter
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import cache
 from itertools import count
+from pathlib import Path
 from random import Random
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from PIL import Image, PngImagePlugin
@@ -24,7 +28,7 @@ from onbrief.v1 import embedder_pb2_grpc, generator_pb2_grpc, judge_pb2_grpc, pr
 from onbrief.v1.common_pb2 import Ability, CallUsage, Check, Description, Model
 from onbrief.v1.embedder_pb2 import EmbedResponse, Vector
 from onbrief.v1.generator_pb2 import GenerateResponse
-from onbrief.v1.judge_pb2 import AnswerResponse, DuelResponse, RateResponse
+from onbrief.v1.judge_pb2 import AnswerResponse, DuelResponse, Line, RateResponse, ReadResponse
 from onbrief.v1.optimizer_pb2 import OptimizeRequest
 from onbrief.v1.proposer_pb2 import (
     CaptionResponse,
@@ -56,6 +60,9 @@ class World:
         self.before = before
         self.model = Model(name="simulated", revision="1")
         self.blank = lambda prompt, seed: False
+        # For rules: the chance that an image shows a thing, and the lines that it spells.
+        self.sees = lambda thing, prompt, seed: 0
+        self.lettering = lambda prompt, seed: []
         # What the services really did, to hold the orchestrator's books against.
         self.spent = Counter()
         self.requests = {method: [] for method in (*WORST, "Describe")}
@@ -65,7 +72,11 @@ class World:
         self.verdict = lambda a, b: 0.5 + (a - b) / 2
         self._rewrites = count(1)
 
-    async def call(self, service, method, request, seconds=None):
+    async def call(self, service, method, request, seconds=None, vet=lambda _: None):
+        vet(response := await self._answer(method, request))
+        return response
+
+    async def _answer(self, method, request):
         if method == "Describe":
             return Description(model=self.model, abilities=self.abilities)
         if getattr(request, "quote_only", False):
@@ -83,7 +94,8 @@ class World:
                 self.spent.subtract(usage)
             raise
         response = getattr(self, method)(request)
-        response.MergeFrom(type(response)(model=self.model, usage=CallUsage(**usage)))
+        if method != "Read":
+            response.MergeFrom(type(response)(model=self.model, usage=CallUsage(**usage)))
         return response
 
     def Generate(self, request):
@@ -91,15 +103,26 @@ class World:
         facts.add_text("quality", str(self.quality(request.prompt, request.seed)))
         facts.add_text("order", f"{request.prompt} {request.seed}")
         file = io.BytesIO()
-        Image.new("RGB", (2, 2), "red").save(file, "PNG", pnginfo=facts)
+        width, height = request.width or 2, request.height or 2
+        Image.new("RGB", (width, height), "red").save(file, "PNG", pnginfo=facts)
         blank = self.blank(request.prompt, request.seed)
-        return GenerateResponse(image=file.getvalue(), width=2, height=2, blank=blank)
+        return GenerateResponse(image=file.getvalue(), width=width, height=height, blank=blank)
+
+    def Read(self, request):
+        lines = self.lettering(*order_of(request.image))
+        return ReadResponse(lines=[Line(text=text, confidence=1) for text in lines])
 
     def Answer(self, request):
         image = Image.open(io.BytesIO(request.image))
         # An image that the world did not draw is as good as it is red.
         quality = float(image.info.get("quality", image.getpixel((0, 0))[0] / 255))
-        return AnswerResponse(probabilities=[quality] * len(request.questions))
+        things = [re.fullmatch("Is there (.*) in the picture.", q) for q in request.questions]
+        return AnswerResponse(
+            probabilities=[
+                self.sees(thing[1], *order_of(request.image)) if thing else quality
+                for thing in things
+            ]
+        )
 
     def Rate(self, request):
         return RateResponse(rating=likeness(request.references, request.image))
@@ -132,6 +155,11 @@ class World:
         )
 
 
+def order_of(file):
+    prompt, _, seed = Image.open(io.BytesIO(file)).info["order"].rpartition(" ")
+    return prompt, int(seed)
+
+
 def swatch(colour):
     return encode_png(Image.new("RGB", (4, 4), colour))
 
@@ -152,6 +180,7 @@ def likeness(references, image):
 
 
 WORST = {
+    "Read": lambda request: {},
     "Rate": lambda request: {"judge_calls": 1},
     "Duel": lambda request: {"judge_calls": 1},
     "Caption": lambda request: {"llm_tokens": TOKENS},
@@ -200,6 +229,26 @@ async def optimize(world, **fields):
     return driver.journal.run
 
 
+def recorded(driver):
+    events = []
+    driver.journal.listeners.append(events.append)
+    return events
+
+
+def changed(profile, **sections):
+    updates = {
+        name: getattr(profile, name).model_copy(update=own) for name, own in sections.items()
+    }
+    return profile.model_copy(update=updates)
+
+
+def eventually(condition, seconds=5):
+    ends = time.monotonic() + seconds
+    while not (result := condition()) and time.monotonic() < ends:
+        time.sleep(0.01)
+    return result
+
+
 def inversion(**fields):
     """The fields of a request for references, in place of the brief's."""
     return {
@@ -241,12 +290,14 @@ STUB_MODULES = {
 
 
 @asynccontextmanager
-async def served(world, profile=PROFILE, grace=0, **addresses):
+async def served(world, profile=PROFILE, grace=0, folder=None, is_replica=False, **addresses):
     async with AsyncExitStack() as stack:
+        profile = profile.storing_in(folder or Path(stack.enter_context(TemporaryDirectory())))
         for name in STUB_MODULES.keys() - addresses.keys():
             service = serving(WorldService(world, name), "127.0.0.1:0")
             addresses[name] = await stack.enter_async_context(service)
-        async with serving(Orchestrator(profile, addresses), "127.0.0.1:0", grace) as address:
+        orchestrator = Orchestrator(profile, addresses, is_replica)
+        async with serving(orchestrator, "127.0.0.1:0", grace) as address:
             yield address
 
 

@@ -108,6 +108,8 @@ class Provider:
         if first == "A":
             reference, *_, a, _ = colours_in(body)
             first, second = ("A", "B") if a == reference else ("B", "A")
+        if "nudity" in json.dumps(body):
+            first, second = second, first
         said = [token('{"answers": [')]
         for n in range(count):
             said += [

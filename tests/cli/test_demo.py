@@ -82,7 +82,7 @@ def test_a_served_mesh_optimises_scores_reports_metrics_and_drains():
                 right, wrong = client.score(request).scores
                 assert right.score > wrong.score, scorer
         with urllib.request.urlopen(f"http://{metrics}/metrics") as page:
-            assert 'onbrief_spent_total{resource="images"} 24.0' in page.read().decode()
+            assert 'onbrief_spent_total{resource="images",tenant=""} 24.0' in page.read().decode()
         process.terminate()
         _, log = process.communicate(timeout=60)
     assert process.returncode == 0

@@ -127,7 +127,7 @@ async def test_no_rewrite_is_bought_that_cannot_be_tried():
 
 async def test_an_image_seen_before_is_judged_for_free():
     world = World()
-    same = world.Generate(mock.Mock(prompt="any", seed=0))
+    same = world.Generate(mock.Mock(prompt="any", seed=0, width=0, height=0))
     world.Generate = lambda request: type(same)(image=same.image)
     run = await optimize(world, budget=Budget(max_images=60))
     assert run.usage.images == 60

@@ -9,7 +9,7 @@ from onbrief.v1.common_pb2 import Check, Model
 from onbrief.v1.judge_pb2 import AnswerResponse
 from onbrief.v1.optimizer_pb2 import SearchSettings
 from onbrief.v1.run_pb2 import Budget, Run, RunState, StopReason, Verdict
-from tests.doubles import BRIEF, World, failing, noise, open_run, optimize, slow
+from tests.doubles import BRIEF, World, failing, noise, open_run, optimize, recorded, slow
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
 
@@ -118,8 +118,9 @@ async def test_repeated_images_do_not_make_the_measurement_look_quick():
     # In the search, every prompt draws what the start did.
     world.Generate = lambda r: draw(type(r)(prompt=r.prompt * (r.seed >= FRESH), seed=r.seed))
     driver = await open_run(world, budget=deadline(1500))
+    events = recorded(driver)
     await driver.run()
-    [planned] = [e.measuring.seeds async for e in driver.journal.watch() if e.measuring.seeds]
+    [planned] = [e.measuring.seeds for e in events if e.measuring.seeds]
     assert 2 * planned * 0.05 <= 1.5
 
 
@@ -230,8 +231,8 @@ async def test_cancelling_returns_the_best_so_far():
 
 async def test_a_run_is_what_its_events_add_up_to():
     driver = await open_run(World(noise), top=3)
+    events = recorded(driver)
     await driver.run()
-    events = [event async for event in driver.journal.watch()]
     replayed = Run()
     for event in events:
         apply(replayed, event, top=3)
@@ -239,7 +240,7 @@ async def test_a_run_is_what_its_events_add_up_to():
     assert [event.number for event in events] == list(range(1, len(events) + 1))
     scores = sorted((e.scored.score for e in events if e.HasField("scored")), reverse=True)
     assert [image.score for image in replayed.images] == scores[:3]
-    assert driver.journal.files.keys() == {image.id for image in replayed.images}
+    assert driver.shelf.files.keys() == {image.id for image in replayed.images}
 
 
 async def test_a_seed_repeats_a_run():

@@ -5,6 +5,7 @@ import io
 import pytest
 from PIL import Image
 
+from onbrief.orchestrator.calls import Calls
 from onbrief.orchestrator.diagnosis import diagnose
 from onbrief.orchestrator.scoring import compare_images
 from onbrief.orchestrator.strategies import FOR_REFERENCES
@@ -18,7 +19,11 @@ RED, BLUE = swatch("red"), swatch("blue")
 
 
 def compare(world, a=RED, b=BLUE, **fields):
-    return compare_images(CompareRequest(references=[RED], a=a, b=b, **fields), world, PROFILE)
+    return compare_images(
+        CompareRequest(references=[RED], a=a, b=b, **fields),
+        Calls(world, Budget(), PROFILE),
+        PROFILE,
+    )
 
 
 def always_first():
@@ -158,7 +163,8 @@ async def test_a_slow_audition_gives_way_to_the_deadline():
 
 async def test_the_doctor_reports_accuracy_and_position_bias():
     fair, biased = [
-        (await diagnose("judge", w, PROFILE)).audition for w in (World(), always_first())
+        (await diagnose("judge", Calls(w, Budget(), PROFILE), PROFILE)).audition
+        for w in (World(), always_first())
     ]
     assert (fair.accuracy, fair.position_bias, fair.weight > 0) == (1, 0, True)
     assert (biased.accuracy, biased.position_bias, biased.weight) == (0, 0.5, 0)

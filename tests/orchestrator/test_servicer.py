@@ -1,5 +1,4 @@
 import io
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -16,23 +15,19 @@ from onbrief.v1.common_pb2 import Check
 from onbrief.v1.optimizer_pb2 import SearchSettings
 from onbrief.v1.optimizer_pb2_grpc import OptimizerServiceStub
 from onbrief.v1.run_pb2 import RunState, StopReason
-from tests.doubles import BRIEF, PROFILE, World, failing, request, server_for, slow
+from tests.doubles import (
+    BRIEF,
+    PROFILE,
+    World,
+    changed,
+    eventually,
+    failing,
+    request,
+    server_for,
+    slow,
+)
 
 SMALL = Budget(max_images=30)
-
-
-def with_orchestrator(**settings):
-    return PROFILE.model_copy(
-        update={"orchestrator": PROFILE.orchestrator.model_copy(update=settings)}
-    )
-
-
-def eventually(condition):
-    for _ in range(500):
-        if condition():
-            return True
-        time.sleep(0.01)
-    return False
 
 
 @pytest.fixture(scope="module")
@@ -172,40 +167,25 @@ def test_a_run_with_no_image_is_an_error_not_an_empty_success():
         client.optimize(request())
 
 
-def test_runs_beyond_the_limit_are_refused_until_one_is_cancelled():
-    world = World(before=slow("Rewrite", 60))
-    with server_for(world, profile=with_orchestrator(max_runs=1)) as at, Client(at) as client:
-        first = client.create_run(request())
+def test_calls_beyond_the_limit_are_refused_with_a_delay_until_one_ends():
+    world, profile = (
+        World(before=slow("Rewrite", 60)),
+        changed(PROFILE, orchestrator={"max_runs": 1}),
+    )
+    with server_for(world, profile=profile) as at, grpc.insecure_channel(at) as channel:
+        first = OptimizerServiceStub(channel).Optimize.future(request())
+        assert eventually(lambda: world.requests["Rewrite"])
         with pytest.raises(OnbriefError) as error:
-            client.create_run(request())
+            Client(at, patience=0).optimize(request())
         assert error.value.code == grpc.StatusCode.RESOURCE_EXHAUSTED
-        assert client.cancel_run(first.id).state == RunState.RUN_STATE_CANCELLED
-        assert client.create_run(request()).state == RunState.RUN_STATE_RUNNING
+        assert error.value.retry_after > 0
+        first.cancel()
+        assert Client(at).optimize(request(strategy="best-of-n", budget=SMALL)).images
 
 
-def test_the_oldest_runs_are_forgotten_when_memory_is_full():
-    with server_for(World(), profile=with_orchestrator(memory_mb=0)) as at, Client(at) as client:
-        runs = [client.create_run(request(budget=SMALL)).id]
-        list(client.watch_run(runs[0]))
-        runs.append(client.create_run(request(budget=SMALL)).id)
-        list(client.watch_run(runs[1]))
-        assert client.get_run(runs[1]).images
-        with pytest.raises(OnbriefError, match="no run"):
-            client.get_run(runs[0])
-
-
-def test_shutting_down_lets_callers_collect_their_best_and_starts_no_more():
-    def follow(client):
-        run = client.create_run(request())
-        list(client.watch_run(run.id))
-        with pytest.raises(OnbriefError, match="shutting down"):
-            client.create_run(request())
-        return client.get_run(run.id)
-
+def test_shutting_down_gives_a_waiting_caller_its_best():
     world = World(before=slow("Rewrite", 60))
     with ThreadPoolExecutor() as pool, server_for(world, grace=0.1) as address:
-        client = Client(address)
-        answers = [pool.submit(client.optimize, request()), pool.submit(follow, client)]
-        assert eventually(lambda: len(world.requests["Rewrite"]) == 2)
-    for run in (answer.result() for answer in answers):
-        assert (run.state, len(run.images)) == (RunState.RUN_STATE_CANCELLED, 4)
+        answer = pool.submit(Client(address).optimize, request())
+        assert eventually(lambda: world.requests["Rewrite"])
+    assert (answer.result().state, len(answer.result().images)) == (RunState.RUN_STATE_CANCELLED, 4)

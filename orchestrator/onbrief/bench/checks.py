@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from onbrief.hosting import ANY_LOOPBACK_PORT, one_service
+from onbrief.hosting import model_services
 from onbrief.orchestrator.mesh import GrpcMesh
 from onbrief.services.profile import Profile
 from onbrief.v1.common_pb2 import Check
@@ -46,8 +46,8 @@ def run(options: Options) -> Figures:
 
 
 async def _decompose(briefs: Iterable[str], profile: Profile) -> list[Sequence[Check]]:
-    async with one_service("proposer", profile, ANY_LOOPBACK_PORT, 0) as address:
-        mesh, seconds = GrpcMesh({"proposer": address}), profile.orchestrator.call_timeout
+    async with model_services(profile, ["proposer"]) as addresses:
+        mesh, seconds = GrpcMesh(addresses), profile.orchestrator.call_timeout
         requests = (DecomposeRequest(brief=brief) for brief in briefs)
         graphs = [(await mesh.call("proposer", "Decompose", r, seconds)).checks for r in requests]
         await mesh.close()

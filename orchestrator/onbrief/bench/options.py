@@ -1,12 +1,16 @@
 """What every benchmark is given. Each module's `run` takes this and returns its figures."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from onbrief.services.profile import Profile
+from onbrief.rpc.errors import invalid
+from onbrief.services.profile import Profile, StorageSettings
 
 Figures = dict[str, float]
+Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,19 @@ class Options:
     out: Path = Path("bench-search")
 
 
-def without_image_cache(profile: Profile) -> Profile:
-    """Otherwise a run would have for nothing the images that an earlier one paid for."""
+def for_measuring(profile: Profile, scratch: Path) -> Profile:
+    """With a cache, a run would have for nothing the images that an earlier one paid for."""
     generator = profile.generator.model_copy(update={"cache_mb": 0})
-    return profile.model_copy(update={"generator": generator})
+    storage = StorageSettings(folder=scratch)
+    return profile.model_copy(update={"generator": generator, "storage": storage})
+
+
+def chosen_parts(
+    options: Options, parts: Mapping[str, Part], usual: Sequence[str] = ()
+) -> Iterator[Part]:
+    """Those that --only names, or else the usual ones, which by default are all."""
+    if unknown := set(options.only) - parts.keys():
+        raise invalid(f"there is no part {min(unknown)!r}; use {', '.join(parts)}")
+    for name in options.only or usual or parts:
+        print(f"Measuring {name}.", file=sys.stderr)
+        yield parts[name]

@@ -9,7 +9,20 @@ from typer import Option
 
 from .options import JsonFlag, ProfileFlag
 
-Name = Literal["search", "speed", "auto", "invert", "compare", "geneval", "icons", "checks", "dsg"]
+Name = Literal[
+    "search",
+    "speed",
+    "load",
+    "rules",
+    "variants",
+    "auto",
+    "invert",
+    "compare",
+    "geneval",
+    "icons",
+    "checks",
+    "dsg",
+]
 
 
 def bench(
@@ -21,9 +34,7 @@ def bench(
     ] = "",
     only: Annotated[
         list[str] | None,
-        Option(
-            metavar="PART", help="One of search's worlds, or of speed's parts; repeat for more."
-        ),
+        Option(metavar="PART", help="Of search, speed, load or rules; repeat for more."),
     ] = None,
     briefs: Annotated[
         Path | None, Option(metavar="FILE", help="For search: your own, one to a line.")
@@ -39,15 +50,16 @@ def bench(
 ) -> None:
     """Measure Onbrief. The profile is demo unless one is given."""
     from json import dumps
+    from tempfile import TemporaryDirectory
 
     from onbrief.hosting import dependencies_of
 
     from .connection import local_profile
 
-    with dependencies_of("benchmark", "all"):
-        from onbrief.bench.options import Options, without_image_cache
+    with dependencies_of("benchmark", "all"), TemporaryDirectory() as scratch:
+        from onbrief.bench.options import Options, for_measuring
 
-        settings = without_image_cache(local_profile(profile or "demo"))
+        settings = for_measuring(local_profile(profile or "demo"), Path(scratch))
         options = Options(
             data, settings, quick, strategy, only or (), briefs, local_profile(grader), out
         )

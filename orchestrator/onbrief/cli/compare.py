@@ -22,6 +22,7 @@ def compare(
     json: JsonFlag = False,
 ) -> None:
     """Say which of two images is nearer the references."""
+    from onbrief.client.inputs import file_of
     from onbrief.rpc.limits import require_reference_count
     from onbrief.v1.optimizer_pb2 import CompareRequest
 
@@ -29,7 +30,7 @@ def compare(
     from .connection import connect
 
     require_reference_count(reference)
-    *references, first, second = map(files.read_image_file, [*reference, a, b])
+    *references, first, second = map(file_of, [*reference, a, b])
     with requests.as_typed():
         request = CompareRequest(references=references, a=first, b=second, judge=judge)
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
@@ -14,7 +15,10 @@ if TYPE_CHECKING:
 
 
 def connect(
-    server: str | None, profile_name: str | None, needs: Callable[["Profile"], Sequence[str]]
+    server: str | None,
+    profile_name: str | None,
+    needs: Callable[["Profile"], Sequence[str]],
+    data_dir: Path | None = None,
 ) -> AbstractContextManager[Client]:
     """Without a server, hosts the roles that `needs` names. It may raise, to fail early."""
     if server:
@@ -23,8 +27,15 @@ def connect(
                 f"The server at {server} uses its own profile, not {profile_name}.", err=True
             )
         return Client(server)
-    profile = local_profile(profile_name)
+    profile = local_profile(profile_name).storing_in(data_dir)
     return hosted(profile, needs(profile))
+
+
+def connect_to_runs(
+    server: str | None, profile_name: str | None, data_dir: Path | None
+) -> AbstractContextManager[Client]:
+    """Loads no model, so any profile will do that says where runs are stored."""
+    return connect(server, profile_name or (None if server else "demo"), lambda _: (), data_dir)
 
 
 def local_profile(name: str | None) -> "Profile":
@@ -44,9 +55,14 @@ def hosted(profile: "Profile", roles: Sequence[str]) -> Iterator[Client]:
     from onbrief.hosting import mesh_in_background
     from onbrief.services.profile import services_for
 
-    announce_downloads(profile, roles)
-    typer.echo(f"Starting the {', '.join(services_for(roles))}.", err=True)
-    with mesh_in_background(profile, roles) as address, Client(address) as client:
+    if roles:
+        announce_downloads(profile, roles)
+        typer.echo(f"Starting the {', '.join(services_for(roles))}.", err=True)
+    # Nothing here gets better by waiting.
+    with (
+        mesh_in_background(profile, roles) as address,
+        Client(address, plaintext=True, patience=0) as client,
+    ):
         yield client
 
 

@@ -1,20 +1,12 @@
-"""Image files on their way to a server, which knows them only by their place in the request."""
+"""Files on their way to a server, which knows them only by their place, and folders for results."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from onbrief.rpc.errors import OnbriefError, invalid
-from onbrief.rpc.limits import require_image_size
-
-
-def read_image_file(path: Path) -> bytes:
-    try:
-        require_image_size(str(path), path.stat().st_size)
-        return path.read_bytes()
-    except OSError as error:
-        raise invalid(f"cannot read {path}: {error.strerror}") from None
 
 
 def require_images(**files: Sequence[bytes]) -> None:
@@ -36,3 +28,10 @@ def named(**paths: Sequence[Path]) -> Iterator[None]:
         place = rf"^({'|'.join(paths)}) (\d+)(?= is )"
         message = re.sub(place, lambda at: str(paths[at[1]][int(at[2]) - 1]), str(error))
         raise OnbriefError(error.reason, message) from None
+
+
+def require_writable(folder: Path) -> None:
+    """Before anything is paid for that could then not be saved."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise invalid(f"cannot write to {folder}; choose another folder with --out")

@@ -9,7 +9,7 @@ from .options import JudgeFlag
 from .run_flags import Count, RunFlags, with_run_flags
 
 
-@with_run_flags
+@with_run_flags()
 def invert(
     flags: RunFlags,
     images: Annotated[list[Path], Argument(metavar="IMAGE...", help="The references.")],
@@ -34,6 +34,7 @@ def invert(
 
     The deadline and the --max flags are hard limits. With none given, the profile's apply.
     """
+    from onbrief.client.inputs import file_of
     from onbrief.rpc.limits import require_reference_count
 
     from . import files, requests, running
@@ -52,6 +53,6 @@ def invert(
             pool_size=pool_size,
         )
         request.judge = judge
-    request.references.extend(map(files.read_image_file, images))
+    request.references.extend(map(file_of, images))
     with files.named(reference=images):
         running.run_and_report(request, flags)

@@ -6,7 +6,20 @@ from typing import Annotated
 
 import typer
 
-from . import bench, compare, doctor, interrupts, invert, optimize, score, serve
+from . import (
+    admin,
+    batch,
+    bench,
+    compare,
+    doctor,
+    evaluate,
+    interrupts,
+    invert,
+    optimize,
+    runs,
+    score,
+    serve,
+)
 
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
@@ -22,9 +35,13 @@ app.command()(optimize.optimize)
 app.command()(invert.invert)
 app.command()(score.score)
 app.command()(compare.compare)
+app.command()(batch.batch)
+app.command()(evaluate.evaluate)
 app.command()(doctor.doctor)
 app.command()(serve.serve)
 app.command()(bench.bench)
+app.add_typer(runs.app, name="runs")
+app.add_typer(admin.app, name="admin")
 
 
 def _show_version(asked: bool) -> None:

@@ -8,7 +8,7 @@ from .options import BriefArgument
 from .run_flags import RunFlags, with_run_flags
 
 
-@with_run_flags
+@with_run_flags()
 def optimize(
     flags: RunFlags,
     brief: BriefArgument,

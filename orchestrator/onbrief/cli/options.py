@@ -49,5 +49,33 @@ JudgeFlag = Annotated[
     ),
 ]
 DataDirFlag = Annotated[
-    Path, typer.Option(envvar="ONBRIEF_DATA_DIR", metavar="DIR", help="Where results are kept.")
+    Path | None,
+    typer.Option(
+        "--data-dir",
+        envvar="ONBRIEF_DATA_DIR",
+        metavar="DIR",
+        help="Where runs and results are kept. Default: ~/.onbrief.",
+    ),
 ]
+LabelFlag = Annotated[
+    list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="Repeat for more.")
+]
+SizeFlag = Annotated[
+    str,
+    typer.Option(
+        "--size", metavar="WxH", help="Or a name, such as 'medium rectangle', leaderboard or story."
+    ),
+]
+RulesFlag = Annotated[
+    Path | None, typer.Option("--rules", metavar="FILE", help="Brand rules, in TOML.")
+]
+SheetArgument = Annotated[
+    Path, typer.Argument(metavar="FILE", help="CSV, TSV, XLSX or JSON Lines.")
+]
+WorksheetFlag = Annotated[
+    str, typer.Option("--sheet", metavar="NAME", help="The worksheet, if several have briefs.")
+]
+
+
+def data_folder(flag: Path | None) -> Path:
+    return (flag or Path("~/.onbrief")).expanduser()

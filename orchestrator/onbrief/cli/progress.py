@@ -10,13 +10,18 @@ from rich.text import Text
 from onbrief.v1.run_pb2 import Budget, Event, Run, Usage
 
 
-def show_progress(run: Run, events: Iterable[Event]) -> None:
+def show_progress(run: Run, events: Iterable[Event]) -> list[Event]:
+    """Returns the events once they have all come."""
     console, spinner = Console(stderr=True), Spinner("dots")
-    stage, best = "Trying the start prompt" if run.start_prompt else "Captioning", ""
+    seen, stage, best = [], "Queued", ""
     with Live(spinner, console=console, transient=True, auto_refresh=console.is_terminal):
         for event in events:
             kind = event.WhichOneof("kind")
-            if kind == "round":
+            seen.append(event)
+            if kind == "attempt":
+                first = "Trying the start prompt" if run.start_prompt else "Captioning"
+                stage = first if stage == "Queued" else "Resuming"
+            elif kind == "round":
                 stage = f"Proposal {event.round.number}"
             elif kind == "captioned":
                 stage = "Trying the first caption"
@@ -26,8 +31,9 @@ def show_progress(run: Run, events: Iterable[Event]) -> None:
                 best = f"the leader scores {event.leader.score:.2f}"
             line = Text(" · ".join(filter(None, [stage, best, _left(run.budget, event.usage)])))
             spinner.update(text=line)
-            if not console.is_terminal and kind in ("started", "round", "measuring"):
+            if not console.is_terminal and kind in ("attempt", "round", "measuring"):
                 console.print(line, soft_wrap=True)
+    return seen
 
 
 def _left(budget: Budget, usage: Usage) -> str:

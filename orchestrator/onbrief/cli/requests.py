@@ -3,13 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
-from onbrief.rpc.durations import parse_seconds
+from onbrief.client.inputs import Options, request_for
 from onbrief.rpc.errors import invalid
 from onbrief.v1.common_pb2 import Addition, Check
 from onbrief.v1.optimizer_pb2 import Additions, OptimizeRequest, SearchSettings
-from onbrief.v1.run_pb2 import Budget, Goal
 
 from .run_flags import RunFlags
 
@@ -53,30 +52,19 @@ def parse_additions(typed: str | None) -> Additions | None:
     return Additions(values=[known[name] for name in names])
 
 
-def parse_budget(deadline: str | None, **limits: Any) -> Budget:
-    budget = Budget(**limits)
-    if deadline is not None:
-        budget.deadline.FromNanoseconds(round(parse_seconds(deadline) * 1e9))
-    return budget
+def parse_labels(typed: Sequence[str] | None) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for key, equals, value in (text.partition("=") for text in typed or ()):
+        if not equals or labels.setdefault(key.strip(), value.strip()) != value.strip():
+            raise invalid(f"give the label {key[:40]!r} once, as KEY=VALUE")
+    return labels
 
 
 def run_request(flags: RunFlags, brief: str, strategy: str, **settings: Any) -> OptimizeRequest:
-    return OptimizeRequest(
+    request = OptimizeRequest(
         brief=brief,
         strategy=strategy,
-        budget=parse_budget(
-            flags.deadline,
-            max_images=flags.max_images,
-            max_judge_calls=flags.max_judge_calls,
-            max_llm_tokens=flags.max_llm_tokens,
-            max_cost=flags.max_cost,
-        ),
-        scorer=flags.scorer,
-        seed=flags.seed,
-        start_prompt=flags.start_prompt,
         checks=parse_checks(flags.check),
-        top=flags.top,
-        goal=Goal.Value(f"GOAL_{flags.goal.upper()}"),
         settings=SearchSettings(
             rounds=flags.rounds,
             rewrites_per_round=flags.rewrites_per_round,
@@ -86,3 +74,5 @@ def run_request(flags: RunFlags, brief: str, strategy: str, **settings: Any) -> 
             **settings,
         ),
     )
+    given = {name: value for name, value in vars(flags).items() if name in Options.__annotations__}
+    return request_for(request, cast(Options, given | {"labels": parse_labels(flags.label)}))

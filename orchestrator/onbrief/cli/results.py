@@ -4,42 +4,32 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import typer
-from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
 from rich.console import Console
 from rich.table import Table
 
+from onbrief.report import wording
+from onbrief.report.folder import REPORT, image_path
+from onbrief.rpc.runs import to_json
 from onbrief.v1.common_pb2 import Ability
 from onbrief.v1.optimizer_pb2 import CompareResponse, Diagnosis, ScoreResponse
-from onbrief.v1.run_pb2 import RUN_STATE_FAILED, Goal, Run, StopReason, Usage, Verdict
-
-VERDICTS = {
-    Verdict.VERDICT_IMPROVED: "Improved: the whole interval is above zero.",
-    Verdict.VERDICT_INCONCLUSIVE: "Measured better, but the interval reaches zero: not proven.",
-    Verdict.VERDICT_KEPT_START: "The start prompt is kept.",
-    Verdict.VERDICT_UNVERIFIED: "Unverified: a gain takes 20 images or more, and time to finish.",
-}
-FOR_IMAGES = "The prompt is the best image's. No gain is measured when images are the goal."
-
-
-def to_json(message: Message) -> str:
-    return MessageToJson(
-        message,
-        preserving_proto_field_name=True,
-        always_print_fields_with_no_presence=True,
-        ensure_ascii=False,
-    )
+from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Run
 
 
 def print_json(message: Message) -> None:
     typer.echo(to_json(message))
 
 
-def image_path(folder: Path, image_id: str) -> Path:
-    return folder / "images" / f"{image_id}.png"
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """A line a row, which the terminal may wrap. The last column is free text."""
+    lines = [[" ".join(cell.split()) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for number, line in enumerate(lines):
+        text = "  ".join(map(str.ljust, line, widths)).rstrip()
+        _console().print(text, style=None if number else "bold")
 
 
-def print_run(run: Run, folder: Path) -> None:
+def print_run(run: Run, folder: Path | None) -> None:
     console = _console()
     for label, text in _summary(run):
         console.print(f"{label:<9}{text}", style="bold" if label == "Prompt" else None)
@@ -49,10 +39,28 @@ def print_run(run: Run, folder: Path) -> None:
             checks.add_row(check.question, f"{check.baseline:.2f}", f"{check.best:.2f}")
         console.print()
         console.print(checks, soft_wrap=False)
-    console.print("\nBest images")
+    if run.images:
+        console.print("\nVariants" if run.HasField("variant_distance") else "\nBest images")
     for image in run.images:
         score = f"{image.score:.2f}" if image.HasField("score") else "not judged"
-        console.print(f"{score}  {image_path(folder, image.id)}")
+        console.print(f"{score}  {image_path(folder, image.id) if folder else image.id}")
+    if folder:
+        console.print(f"\nReport   {folder / REPORT}")
+
+
+def print_runs(runs: Sequence[Run]) -> None:
+    rows = [
+        [
+            run.id,
+            wording.state(run),
+            f"{run.create_time.ToDatetime():%Y-%m-%d %H:%M}",
+            str(run.usage.images),
+            f"{run.gain.best - run.gain.baseline:+.2f}" if run.HasField("gain") else "",
+            (run.brief or run.prompt)[:80],
+        ]
+        for run in runs
+    ]
+    print_table(["Run", "State", "Created (UTC)", "Images", "Gain", "Brief"], rows)
 
 
 def print_scores(response: ScoreResponse, paths: Sequence[Path]) -> None:
@@ -93,12 +101,12 @@ def print_diagnosis(found: Diagnosis) -> None:
             f"position bias {tried.position_bias:+z.2f}, {say}"
         )
     failed = found.HasField("error")
-    state = f"FAILED: {found.error.message}" if failed else f"ok, in {_seconds(found.usage)}"
+    state = f"FAILED: {found.error.message}" if failed else f"ok, in {wording.seconds(found.usage)}"
     _console().print(f"{found.service:<11}{state}", *lines, sep="\n" + " " * 11)
 
 
 def _summary(run: Run) -> list[tuple[str, str]]:
-    gain, usage = run.gain, run.usage
+    gain = run.gain
     rows = [("Brief", run.brief)] if run.brief else []
     if run.start_prompt != run.brief:
         rows.append(("Start", run.start_prompt))
@@ -112,26 +120,17 @@ def _summary(run: Run) -> list[tuple[str, str]]:
         if run.references:
             rows.append(("", "The score is the chance of winning a duel with the start's image."))
         rows.append(("Judge", gain.judge))
-    if run.state != RUN_STATE_FAILED:
-        for_images = run.goal == Goal.GOAL_IMAGES
-        rows.append(("Verdict", FOR_IMAGES if for_images else VERDICTS[run.verdict]))
-    reason = StopReason.Name(run.stop_reason).removeprefix("STOP_REASON_").lower().replace("_", " ")
-    rows.append(("Stopped", ": ".join(filter(None, [reason, run.error.message]))))
-    spent = ", ".join(
-        f"{count:,} {unit}{'s' * (count != 1)}"
-        for count, unit in [
-            (usage.images, "image"),
-            (usage.judge_calls, "judge call"),
-            (usage.llm_tokens, "token"),
-        ]
-    )
-    cost = f", costing {usage.cost:.4g}" if usage.cost else ""
-    rows.append(("Spent", f"{spent}{cost}, in {_seconds(usage)}"))
-    return [*rows, *(("Note", note) for note in run.notes)]
-
-
-def _seconds(usage: Usage) -> str:
-    return f"{usage.elapsed.ToMilliseconds() / 1000:.1f} s"
+    if verdict := wording.verdict(run):
+        rows.append(("Verdict", verdict))
+    is_over = run.state != RUN_STATE_RUNNING
+    rows.append(("Stopped", wording.stop(run)) if is_over else ("State", wording.state(run)))
+    rows.append(("Spent", wording.spent(run.usage)))
+    for tally in run.stopped:
+        counts = (tally.images, "image"), (tally.prompts, "prompt")
+        stopped = " and ".join(wording.counted(*each) for each in counts if each[0])
+        rows.append(("Rule", f"{tally.rule}: stopped {stopped}"))
+    labels = " ".join(f"{key}={value}" for key, value in sorted(run.labels.items()))
+    return [*rows, *(("Note", note) for note in run.notes), ("Run", f"{run.id} {labels}".strip())]
 
 
 def _console() -> Console:

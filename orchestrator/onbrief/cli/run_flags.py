@@ -1,16 +1,27 @@
 """The flags of every command that starts a run."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Option
 
-from .options import ChecksFlag, DataDirFlag, JsonFlag, ProfileFlag, ScorerFlag, ServerFlag
+from .options import (
+    ChecksFlag,
+    DataDirFlag,
+    JsonFlag,
+    LabelFlag,
+    ProfileFlag,
+    RulesFlag,
+    ScorerFlag,
+    ServerFlag,
+    SizeFlag,
+)
 
 Count = int | None
+Command = Callable[..., None]
 
 
 @dataclass(frozen=True)
@@ -31,11 +42,21 @@ class RunFlags:
     start_prompt: Annotated[str, Option(help="Begin from this prompt.")] = ""
     seed: Annotated[Count, Option(min=0, max=2**32 - 1, help="Default: random.")] = None
     top: Annotated[Count, Option(help="Images to keep, up to 16. Default: 4.")] = None
+    variants: Annotated[Count, Option(help="Keep this many unlike images instead.")] = None
+    size: SizeFlag = ""
+    rules: RulesFlag = None
+    label: LabelFlag = None
+    request_id: Annotated[
+        str, Option(metavar="TEXT", help="Given again, returns or resumes the same run.")
+    ] = ""
+    detach: Annotated[
+        bool, Option("--detach", help="Print the run's id, and leave it to the server.")
+    ] = False
     out: Annotated[
         Path | None,
-        Option(metavar="DIR", help="Where to write the result. Default: DATA_DIR/runs/ID."),
+        Option(metavar="DIR", help="Where to write the result. Default: under --data-dir."),
     ] = None
-    data_dir: DataDirFlag = Path("~/.onbrief")
+    data_dir: DataDirFlag = None
     json: JsonFlag = False
     rounds: Annotated[Count, Option(help="Default: the strategy's own.")] = None
     rewrites_per_round: Annotated[Count, Option(help="Default: as above.")] = None
@@ -44,16 +65,19 @@ class RunFlags:
     temperature: Annotated[float | None, Option(help="The proposer's. Default: 1.")] = None
 
 
-def with_run_flags(command: Callable[..., None]) -> Callable[..., None]:
+def with_run_flags(without: Collection[str] = ()) -> Callable[[Command], Command]:
     """Shows Typer each field of RunFlags in place of the command's first parameter."""
-    shared = inspect.signature(RunFlags).parameters
-    _, *own = inspect.signature(command).parameters.values()
+    shared = [p for p in inspect.signature(RunFlags).parameters.values() if p.name not in without]
 
-    def spread(**given: Any) -> None:
-        command(RunFlags(**{name: given.pop(name) for name in shared}), **given)
+    def decorate(command: Command) -> Command:
+        def spread(**given: Any) -> None:
+            command(RunFlags(**{each.name: given.pop(each.name) for each in shared}), **given)
 
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
-    spread.__name__, spread.__doc__ = command.__name__, command.__doc__
-    spread.__annotations__ = {each.name: each.annotation for each in parameters}
-    spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return spread
+        _, *own = inspect.signature(command).parameters.values()
+        parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared)]
+        spread.__name__, spread.__doc__ = command.__name__, command.__doc__
+        spread.__annotations__ = {each.name: each.annotation for each in parameters}
+        spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        return spread
+
+    return decorate

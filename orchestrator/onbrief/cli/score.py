@@ -22,6 +22,7 @@ def score(
     json: JsonFlag = False,
 ) -> None:
     """Say how well each image shows the brief."""
+    from onbrief.client.inputs import file_of
     from onbrief.rpc.limits import require_image_count
     from onbrief.v1.optimizer_pb2 import ScoreRequest
 
@@ -32,7 +33,7 @@ def score(
     with requests.as_typed():
         request = ScoreRequest(
             brief=brief,
-            images=map(files.read_image_file, images),
+            images=map(file_of, images),
             scorer=scorer,
             checks=requests.parse_checks(check),
         )

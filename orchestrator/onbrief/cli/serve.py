@@ -1,5 +1,6 @@
 """onbrief serve"""
 
+import os
 import re
 import signal
 from contextlib import AbstractAsyncContextManager, suppress
@@ -7,7 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from .options import ProfileFlag
+from .options import DataDirFlag, ProfileFlag
 
 METRICS_PORT_OFFSET = 100
 
@@ -22,6 +23,7 @@ def serve(
         ),
     ] = "all",
     profile: ProfileFlag = None,
+    data_dir: DataDirFlag = None,
     listen: Annotated[
         str | None,
         typer.Option(
@@ -35,7 +37,7 @@ def serve(
         typer.Option(
             envvar="ONBRIEF_METRICS_LISTEN",
             metavar="HOST:PORT",
-            help=f"For Prometheus. Default: {METRICS_PORT_OFFSET} ports above --listen.",
+            help=f"For Prometheus. Default: loopback, {METRICS_PORT_OFFSET} ports up.",
         ),
     ] = None,
     grace: Annotated[
@@ -50,32 +52,44 @@ def serve(
     import asyncio
 
     from onbrief import hosting
+    from onbrief.rpc.channels import is_loopback
     from onbrief.services.profile import ROLES
     from onbrief.services.runtime.logs import configure_logs
+    from onbrief.services.runtime.tracing import exporting
 
     from .connection import announce_downloads, local_profile
 
-    settings = local_profile(profile)
+    settings = local_profile(profile).storing_in(data_dir)
     configure_logs(log_level)
     host, port = _split(listen or settings.address("orchestrator" if service == "all" else service))
+    address = f"{host}:{port}"
     beside = port + METRICS_PORT_OFFSET if 0 < port <= 65535 - METRICS_PORT_OFFSET else 0
-    _export_metrics(*(_split(metrics_listen) if metrics_listen else (host, beside)))
-    announce_downloads(settings, [r for r in ROLES if service == "all" or r.startswith(service)])
+    metrics = _split(metrics_listen or f"{host if is_loopback(address) else ''}:{beside}")
+    hosting.require_servable(service, settings, address)
+    if roles := [role for role in ROLES if service == "all" or role.startswith(service)]:
+        announce_downloads(settings, roles)
     if service == "all":
-        hosted = hosting.whole_mesh(settings, listen=f"{host}:{port}", grace=grace)
+        hosted = hosting.whole_mesh(settings, listen=address, grace=grace, is_replica=True)
     else:
-        hosted = hosting.one_service(service, settings, f"{host}:{port}", grace)
-    asyncio.run(_until_signalled(hosted))
+        hosted = hosting.one_service(service, settings, address, grace)
+    with hosting.dependencies_of("tracing", "cluster"), exporting(service):
+        asyncio.run(_until_signalled(hosted, *metrics))
 
 
-async def _until_signalled(hosted: AbstractAsyncContextManager[str]) -> None:
+async def _until_signalled(hosted: AbstractAsyncContextManager[str], host: str, port: int) -> None:
     import asyncio
+
+    import structlog
+
+    from onbrief.services.runtime.monitoring import monitored
 
     task, loop = asyncio.current_task(), asyncio.get_running_loop()
     assert task
     for stop in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(stop, task.cancel)
-    with suppress(asyncio.CancelledError):
+    token = os.environ.get("ONBRIEF_METRICS_TOKEN", "").strip()
+    with monitored(host, port, token) as metrics, suppress(asyncio.CancelledError):
+        structlog.get_logger().info("metrics", address=metrics)
         async with hosted as address:
             typer.echo(f"Serving on {address}")
             await asyncio.Event().wait()
@@ -86,17 +100,3 @@ def _split(address: str) -> tuple[str, int]:
     if not match or int(match[2]) > 65535:
         raise typer.BadParameter(f"{address!r} is not HOST:PORT, such as 127.0.0.1:7050.")
     return match[1] or "127.0.0.1", int(match[2])
-
-
-def _export_metrics(host: str, port: int) -> None:
-    import structlog
-    from prometheus_client import start_http_server
-
-    try:
-        server, _ = start_http_server(port, host.strip("[]"))
-    except OSError as error:
-        raise OSError(
-            f"cannot serve metrics on {host}:{port} ({error.strerror}); if Onbrief is not "
-            "already running, choose another address with --listen or --metrics-listen"
-        ) from None
-    structlog.get_logger().info("metrics", address=f"{host}:{server.server_port}")

@@ -1,91 +1,172 @@
 """A light client for OptimizerService. It needs the protos and nothing else of Onbrief's."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Self
+import os
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, Unpack
 
-import grpc
 from google.protobuf.message import Message
 
-from onbrief.rpc.channels import CHANNEL_OPTIONS
-from onbrief.rpc.errors import OnbriefError, invalid
-from onbrief.rpc.limits import MAX_MESSAGE_BYTES
-from onbrief.v1.optimizer_pb2 import (
-    CancelRunRequest,
-    CompareRequest,
-    CompareResponse,
-    CreateRunRequest,
-    DiagnoseRequest,
-    DiagnoseResponse,
-    GetImageRequest,
-    GetRunRequest,
-    OptimizeRequest,
-    ScoreRequest,
-    ScoreResponse,
-    WatchRunRequest,
-)
-from onbrief.v1.optimizer_pb2_grpc import OptimizerServiceStub
+from onbrief.rpc.errors import OnbriefError
+from onbrief.v1 import optimizer_pb2 as pb
+from onbrief.v1.optimizer_pb2 import CompareRequest, OptimizeRequest, Rules, ScoreRequest
 from onbrief.v1.run_pb2 import Budget, Event, Run
 
-__all__ = ["Budget", "Client", "CompareRequest", "OnbriefError", "OptimizeRequest", "ScoreRequest"]
+from .connection import Connection
+from .inputs import Options, Picture, file_of, files_of, request_for
+
+__all__ = [
+    "Budget",
+    "Client",
+    "CompareRequest",
+    "OnbriefError",
+    "OptimizeRequest",
+    "Rules",
+    "ScoreRequest",
+]
 
 # For calls that do no model work.
-QUICK_SECONDS = 30
+QUICK_SECONDS = 60
 SECONDS_A_REFERENCE = 10
 
 
 class Client:
-    """Every method raises OnbriefError, whose `code` and `reason` say what went wrong."""
+    """Every method raises OnbriefError, whose `code` and `reason` say what went wrong.
 
-    def __init__(self, address: str) -> None:
-        if address.lower().startswith(("http://", "https://")):
-            raise invalid(f"{address} is a URL; give the server as HOST:PORT")
-        self._address = address
-        self._channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
-        self._stub = OptimizerServiceStub(self._channel)
+    A call is tried again, for up to `patience` seconds, only where that cannot spend twice. One
+    client may be shared by threads.
+    """
 
-    def optimize(self, request: OptimizeRequest, timeout: float | None = None) -> Run:
-        """Waits for the run, whose images hold their data. `timeout` counts as a deadline."""
-        with self._errors(request):
-            return self._stub.Optimize(request, timeout=timeout)
+    def __init__(
+        self,
+        address: str,
+        token: str | None = None,
+        ca: str | os.PathLike[str] | None = None,
+        plaintext: bool | None = None,
+        patience: float = 30,
+    ) -> None:
+        """It speaks TLS beyond loopback, or when given the authority `ca`, unless `plaintext`.
 
-    def score(self, request: ScoreRequest, timeout: float | None = None) -> ScoreResponse:
-        with self._errors(request):
-            return self._stub.Score(request, timeout=timeout)
+        Those three default to ONBRIEF_TOKEN, ONBRIEF_CA and ONBRIEF_PLAINTEXT.
+        """
+        token = os.environ.get("ONBRIEF_TOKEN", "") if token is None else token
+        ca = ca or os.environ.get("ONBRIEF_CA")
+        if plaintext is None:
+            plaintext = os.environ.get("ONBRIEF_PLAINTEXT", "").lower() in ("1", "true", "yes")
+        authority = Path(ca) if ca else None
+        self._connection = Connection(address, token.strip(), authority, plaintext, patience)
 
-    def compare(self, request: CompareRequest, timeout: float | None = None) -> CompareResponse:
-        with self._errors(request):
-            return self._stub.Compare(request, timeout=timeout)
+    def optimize(
+        self,
+        request: str | OptimizeRequest = "",
+        timeout: float | None = None,
+        **options: Unpack[Options],
+    ) -> Run:
+        """Takes a brief and waits for the run, whose images hold their data. Nothing is stored.
 
-    def diagnose(self, *services: str) -> DiagnoseResponse:
-        with self._errors():
-            return self._stub.Diagnose(DiagnoseRequest(services=services))
+        `timeout` counts as a deadline.
+        """
+        run: Run = self._paid("Optimize", request_for(request, options), timeout)
+        return run
 
-    def create_run(self, request: OptimizeRequest) -> Run:
-        seconds = QUICK_SECONDS + SECONDS_A_REFERENCE * len(request.references)
-        with self._errors(request):
-            return self._stub.CreateRun(CreateRunRequest(request=request), timeout=seconds)
+    def score(
+        self,
+        request: str | ScoreRequest,
+        timeout: float | None = None,
+        *,
+        images: Sequence[Picture] = (),
+        scorer: str = "",
+    ) -> pb.ScoreResponse:
+        """How well each image shows a brief."""
+        if isinstance(request, str):
+            request = ScoreRequest(brief=request, images=files_of(images), scorer=scorer)
+        response: pb.ScoreResponse = self._paid("Score", request, timeout)
+        return response
+
+    def compare(
+        self,
+        request: CompareRequest | None = None,
+        timeout: float | None = None,
+        *,
+        references: Sequence[Picture] = (),
+        a: Picture = b"",
+        b: Picture = b"",
+    ) -> pb.CompareResponse:
+        """The chance that `a` is nearer the references than `b` is."""
+        if request is None:
+            request = CompareRequest(references=files_of(references), a=file_of(a), b=file_of(b))
+        response: pb.CompareResponse = self._paid("Compare", request, timeout)
+        return response
+
+    def diagnose(self, *services: str) -> pb.DiagnoseResponse:
+        found: pb.DiagnoseResponse = self._paid("Diagnose", pb.DiagnoseRequest(services=services))
+        return found
+
+    def create_run(
+        self, request: str | OptimizeRequest = "", request_id: str = "", **options: Unpack[Options]
+    ) -> Run:
+        """Stores and queues a run. The same `request_id` gives the same run again."""
+        asked = pb.CreateRunRequest(
+            request=request_for(request, options), request_id=request_id or uuid.uuid4().hex
+        )
+        seconds = QUICK_SECONDS + SECONDS_A_REFERENCE * len(asked.request.references)
+        run: Run = self._repeatable("CreateRun", asked, seconds)
+        return run
 
     def get_run(self, run_id: str) -> Run:
-        with self._errors():
-            return self._stub.GetRun(GetRunRequest(id=run_id), timeout=QUICK_SECONDS)
+        run: Run = self._repeatable("GetRun", pb.GetRunRequest(id=run_id))
+        return run
 
     def watch_run(self, run_id: str, after: int = 0) -> Iterator[Event]:
-        with self._errors():
-            yield from self._stub.WatchRun(WatchRunRequest(id=run_id, after=after))
+        """Each event once and in order, across restarts of the server, until the run ends."""
+        return self._connection.watch(run_id, after)
 
-    def cancel_run(self, run_id: str) -> Run:
-        with self._errors():
-            return self._stub.CancelRun(CancelRunRequest(id=run_id), timeout=QUICK_SECONDS)
+    def wait(self, run_id: str) -> Run:
+        for _ in self.watch_run(run_id):
+            pass
+        return self.get_run(run_id)
+
+    def list_runs(self, labels: Mapping[str, str] | None = None) -> Iterator[Run]:
+        """Newest first. Pages are fetched as they are needed."""
+        request = pb.ListRunsRequest(labels=labels)
+        while True:
+            page = self._repeatable("ListRuns", request)
+            yield from page.runs
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
 
     def get_image(self, run_id: str, image_id: str) -> bytes:
         """The PNG file."""
-        with self._errors():
-            request = GetImageRequest(run_id=run_id, id=image_id)
-            return self._stub.GetImage(request, timeout=QUICK_SECONDS).data
+        return bytes(
+            self._repeatable("GetImage", pb.GetImageRequest(run_id=run_id, id=image_id)).data
+        )
+
+    def cancel_run(self, run_id: str) -> Run:
+        run: Run = self._repeatable("CancelRun", pb.CancelRunRequest(id=run_id))
+        return run
+
+    def cancel_runs(self, labels: Mapping[str, str] | None = None, tenant: str = "") -> int:
+        request = pb.CancelRunsRequest(labels=labels, tenant=tenant)
+        return int(self._repeatable("CancelRuns", request, seconds=None).runs)
+
+    def delete_run(self, run_id: str) -> None:
+        self._repeatable("DeleteRun", pb.DeleteRunRequest(id=run_id))
+
+    def delete_runs(self, labels: Mapping[str, str]) -> int:
+        request = pb.DeleteRunsRequest(labels=labels)
+        return int(self._repeatable("DeleteRuns", request, seconds=None).runs)
+
+    def set_queue(self, paused: bool) -> None:
+        self._repeatable("SetQueue", pb.Queue(paused=paused))
+
+    def terms(self) -> pb.Terms:
+        terms: pb.Terms = self._repeatable("GetTerms", pb.GetTermsRequest())
+        return terms
 
     def close(self) -> None:
-        self._channel.close()
+        self._connection.close()
 
     def __enter__(self) -> Self:
         return self
@@ -93,11 +174,10 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @contextmanager
-    def _errors(self, request: Message | None = None) -> Iterator[None]:
-        if request and request.ByteSize() > MAX_MESSAGE_BYTES:
-            raise invalid(f"the images pass {MAX_MESSAGE_BYTES // 10**6} MB together; send fewer")
-        try:
-            yield
-        except grpc.RpcError as error:
-            raise OnbriefError.from_rpc(error, "orchestrator", self._address) from error
+    def _paid(self, method: str, request: Message, seconds: float | None = None) -> Any:
+        return self._connection.call(method, request, seconds, repeatable=False)
+
+    def _repeatable(
+        self, method: str, request: Message, seconds: float | None = QUICK_SECONDS
+    ) -> Any:
+        return self._connection.call(method, request, seconds, repeatable=True)

@@ -8,9 +8,12 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, supp
 from importlib import import_module
 
 from onbrief.orchestrator.servicer import Orchestrator
+from onbrief.orchestrator.tenants import Tenants
+from onbrief.rpc.channels import is_loopback
 from onbrief.rpc.errors import OnbriefError, Reason
-from onbrief.services.profile import MODEL_SERVICES, ROLES, Profile, services_for
+from onbrief.services.profile import MODEL_SERVICES, ROLES, Prices, Profile, services_for
 from onbrief.services.runtime.batcher import on_model_thread
+from onbrief.services.runtime.listening import Tls, require_free, require_guarded
 from onbrief.services.runtime.server import serving
 from onbrief.services.runtime.service import Service
 from onbrief.services.runtime.tasks import cancel_all
@@ -20,16 +23,36 @@ ANY_LOOPBACK_PORT = "127.0.0.1:0"
 
 @asynccontextmanager
 async def one_service(name: str, profile: Profile, listen: str, grace: float) -> AsyncIterator[str]:
-    """Yields its address. An orchestrator looks for the others where the profile says."""
-    async with AsyncExitStack() as stack:
-        with dependencies_of(name, _extra_for(name, profile)):
-            if name == Orchestrator.name:
-                addresses = {service: profile.address(service) for service in MODEL_SERVICES}
-                service: Service = Orchestrator(profile, addresses)
-            else:
-                service = await on_model_thread(lambda: _model_service(name, profile))
-            address = await stack.enter_async_context(serving(service, listen, grace))
+    """Yields the address of a service that has its process to itself."""
+    tls = _tls_for(name, profile)
+    if name == Orchestrator.name:
+        addresses = {service: profile.address(service) for service in MODEL_SERVICES}
+        with dependencies_of(name, "cluster"):
+            orchestrator = Orchestrator(profile, addresses, is_replica=True, tls=profile.mesh)
+        hosted = serving(orchestrator, listen, grace, tls)
+    else:
+        hosted = _model_served(name, profile, listen, grace, tls, patient=True)
+    async with hosted as address:
         yield address
+
+
+@asynccontextmanager
+async def model_services(profile: Profile, roles: Collection[str]) -> AsyncIterator[dict[str, str]]:
+    """Yields the address of each service that `roles` need, with no other model loaded."""
+    profile = profile.narrowed_to(roles)
+    async with AsyncExitStack() as stack:
+        # Side by side, so that Triton starts while the other models load.
+        starting = {
+            name: asyncio.create_task(
+                stack.enter_async_context(_model_served(name, profile, ANY_LOOPBACK_PORT))
+            )
+            for name in services_for(roles)
+        }
+        try:
+            addresses = dict(zip(starting, await asyncio.gather(*starting.values()), strict=True))
+        finally:
+            await cancel_all(starting.values())
+        yield addresses
 
 
 @asynccontextmanager
@@ -38,23 +61,15 @@ async def whole_mesh(
     roles: Collection[str] = ROLES,
     listen: str = ANY_LOOPBACK_PORT,
     grace: float = 0,
+    is_replica: bool = False,
 ) -> AsyncIterator[str]:
     """Yields the address of an orchestrator with the models for `roles` behind it."""
-    profile = profile.narrowed_to(roles)
-    async with AsyncExitStack() as stack:
-        # Side by side, so that Triton starts while the other models load.
-        starting = {
-            name: asyncio.create_task(
-                stack.enter_async_context(one_service(name, profile, ANY_LOOPBACK_PORT, 0))
-            )
-            for name in services_for(roles)
-        }
-        try:
-            addresses = dict(zip(starting, await asyncio.gather(*starting.values()), strict=True))
-        finally:
-            await cancel_all(starting.values())
-        async with serving(Orchestrator(profile, addresses), listen, grace) as address:
-            yield address
+    tls = _tls_for(Orchestrator.name, profile) if is_replica else None
+    async with (
+        model_services(profile, roles) as addresses,
+        serving(Orchestrator(profile, addresses, is_replica), listen, grace, tls) as address,
+    ):
+        yield address
 
 
 @contextmanager
@@ -83,6 +98,45 @@ def mesh_in_background(profile: Profile, roles: Collection[str] = ROLES) -> Iter
     finally:
         loop.call_soon_threadsafe(hosting.cancel)
         thread.join()
+
+
+def require_servable(name: str, profile: Profile, listen: str) -> None:
+    """Says what `serving` would, and more, before any model is fetched or loaded."""
+    settings, is_public = profile.orchestrator, name not in MODEL_SERVICES
+    tls = _tls_for(name, profile)
+    require_guarded(listen, tls, checks_tokens=is_public and bool(settings.tenants))
+    if not (tls or is_loopback(listen) or settings.plaintext):
+        raise OnbriefError(
+            Reason.INVALID_PROFILE,
+            f"tokens would reach {listen} unencrypted; give the orchestrator tls_cert and tls_key, "
+            "or plaintext = true if a proxy in front of it has TLS",
+        )
+    if is_public:
+        Tenants(settings.tenants, has_prices=profile.prices != Prices())
+    require_free(listen)
+
+
+def _tls_for(name: str, profile: Profile) -> Tls | None:
+    if name in MODEL_SERVICES:
+        return Tls(profile.mesh.cert, profile.mesh.key, profile.mesh.ca) if profile.mesh else None
+    cert, key = profile.orchestrator.tls_cert, profile.orchestrator.tls_key
+    return Tls(cert, key) if cert and key else None
+
+
+@asynccontextmanager
+async def _model_served(
+    name: str,
+    profile: Profile,
+    listen: str,
+    grace: float = 0,
+    tls: Tls | None = None,
+    patient: bool = False,
+) -> AsyncIterator[str]:
+    async with AsyncExitStack() as stack:
+        with dependencies_of(name, _extra_for(name, profile)):
+            service = await on_model_thread(lambda: _model_service(name, profile))
+            address = await stack.enter_async_context(serving(service, listen, grace, tls, patient))
+        yield address
 
 
 def _model_service(name: str, profile: Profile) -> Service:

@@ -9,20 +9,14 @@ from onbrief.v1.common_pb2 import CheckScore, Score
 
 from . import gain
 from .calls import Calls
-from .graders import Grader
+from .examiners import Examiners
 from .ledger import Amount, Exhausted, times
 from .plan import Plan
 from .strategies.work import Rewrite, Standing
-from .studio import trial_cost
 from .worker import caption_request, rewrite_request
 
 # Stands in for a caption that is yet to be written.
 LIKELY_CAPTION = "word " * 80
-
-
-def seed_cost(grader: Grader) -> Amount:
-    """Of measuring both prompts on one seed."""
-    return times(trial_cost(grader), 2) + grader.pair_cost
 
 
 class Allotment(NamedTuple):
@@ -34,16 +28,16 @@ class Allotment(NamedTuple):
     rewrite_cost: Amount
 
 
-async def allot(plan: Plan, calls: Calls, grader: Grader) -> Allotment:
+async def allot(plan: Plan, calls: Calls, examiners: Examiners) -> Allotment:
     ledger, each = calls.ledger, plan.settings.images_per_rewrite
     rewrite_cost = await _rewrite_cost(plan, calls)
-    overhead = rewrite_cost + await grader.quote()
+    overhead = rewrite_cost + await examiners.quote()
     if not plan.start:
         overhead += await calls.quote(caption_request(plan))
     # The least that is a search: the start prompt against one rewrite.
-    least = times(seed_cost(grader), 1 if plan.flexible else each)
+    least = times(examiners.seed_cost, 1 if plan.flexible else each)
     try:
-        ledger.require(overhead + (least if plan.strategy.rewrites else trial_cost(grader)))
+        ledger.require(overhead + (least if plan.strategy.rewrites else examiners.trial_cost))
     except Exhausted as short:
         raise OnbriefError(
             Reason.BUDGET_TOO_SMALL,
@@ -53,12 +47,12 @@ async def allot(plan: Plan, calls: Calls, grader: Grader) -> Allotment:
     if not plan.strategy.rewrites:
         return Allotment(plan, 0, rewrite_cost)
     with ledger.hold(overhead):
-        seeds = int(min(gain.MAX_SEEDS, ledger.room(seed_cost(grader)) * gain.SHARE))
+        seeds = int(min(gain.MAX_SEEDS, ledger.room(examiners.seed_cost) * gain.SHARE))
         with ledger.hold(least):
-            seeds = int(min(seeds, ledger.room(seed_cost(grader))))
+            seeds = int(min(seeds, ledger.room(examiners.seed_cost)))
         seeds = seeds if seeds >= gain.MIN_SEEDS and plan.measures_gain else 0
-        with ledger.hold(times(seed_cost(grader), seeds)):
-            each = int(min(each, ledger.room(seed_cost(grader))))
+        with ledger.hold(times(examiners.seed_cost, seeds)):
+            each = int(min(each, ledger.room(examiners.seed_cost)))
     settings = replace(plan.settings, images_per_rewrite=each)
     return Allotment(replace(plan, settings=settings), seeds, rewrite_cost)
 

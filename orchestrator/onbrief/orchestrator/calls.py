@@ -4,36 +4,44 @@ import asyncio
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 from google.protobuf.message import Message
 from numpy.typing import NDArray
 
 from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.services.profile import REWRITER, VISION, Profile, service_of, services_for
+from onbrief.services.runtime import metrics
+from onbrief.services.runtime.caller import TENANT
 from onbrief.v1.common_pb2 import Ability, DescribeRequest, Description, Model
 from onbrief.v1.embedder_pb2 import EmbedRequest, EmbedResponse
 from onbrief.v1.generator_pb2 import GenerateRequest, GenerateResponse
-from onbrief.v1.judge_pb2 import AnswerRequest, DuelRequest, RateRequest
+from onbrief.v1.judge_pb2 import AnswerRequest, DuelRequest, Line, RateRequest, ReadRequest
 from onbrief.v1.proposer_pb2 import (
     CaptionRequest,
     CritiqueRequest,
     DecomposeRequest,
-    DecomposeResponse,
     RewriteRequest,
 )
-from onbrief.v1.run_pb2 import Budget, Usage
+from onbrief.v1.run_pb2 import Budget, Decomposition, Usage
 
-from .ledger import FREE, IMAGE, JUDGE_CALL, Amount, Exhausted, Hold, Ledger
-from .mesh import Mesh
+from .ledger import FREE, IMAGE, JUDGE_CALL, RESOURCES, Amount, Exhausted, Hold, Ledger
+from .memo import Memo
+from .mesh import Mesh, Undelivered
+from .replies import require_sound
+from .shelf import image_id
 
 ATTEMPTS = 3
 FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 2.0
 DESCRIBE_SECONDS = 10.0
-TRANSIENT = {Reason.UNREACHABLE, Reason.NOT_READY, Reason.TIMED_OUT, Reason.INTERNAL}
+TRANSIENT = {Reason.UNREACHABLE, Reason.TIMED_OUT, Reason.INTERNAL, Reason.BAD_REPLY}
+# These pass by themselves, so they are waited out for as long as a call may take.
+BUSY = {Reason.OVERLOADED, Reason.NOT_READY}
 # A service that answers so did no work. After any other failure the worst case is charged.
 REFUSALS = {
     Reason.OVERLOADED,
@@ -59,6 +67,12 @@ class Calls:
         # What the caller should know, and who is told of each as it comes.
         self.notes: list[str] = []
         self.on_note: Callable[[str], None] = lambda _: None
+        # The worst case of the calls under way.
+        self.flying: Amount = Counter()
+        # Awaited before a paid call leaves. A stored run writes down what it may be about to spend.
+        self.before_spending: Callable[[], Awaitable[None]] | None = None
+        self._is_closed = False
+        self._views = Memo[str, NDArray[np.float64]](LRUCache(2 * profile.orchestrator.concurrency))
         self._mesh = mesh
         self._timeout = profile.orchestrator.call_timeout
 
@@ -67,8 +81,17 @@ class Calls:
             self.notes.append(text)
             self.on_note(text)
 
-    def usage(self) -> Usage:
-        spent = self.ledger.spent
+    def carry_over(self, usage: Usage) -> None:
+        """Goes on from what another replica spent."""
+        self.ledger.spent += Counter({resource: getattr(usage, resource) for resource in RESOURCES})
+        self.started -= usage.elapsed.ToNanoseconds() / 1e9
+
+    def close(self) -> None:
+        """Calls under way finish, and no other ever starts."""
+        self._is_closed = True
+
+    def usage(self, at_worst: bool = False) -> Usage:
+        spent = self.ledger.spent + self.flying if at_worst else self.ledger.spent
         usage = Usage(
             images=spent["images"],
             judge_calls=spent["judge_calls"],
@@ -80,8 +103,9 @@ class Calls:
         return usage
 
     async def describe(self, service: str) -> Description:
+        request = DescribeRequest()
         described: Description = await self._mesh.call(
-            service, "Describe", DescribeRequest(), DESCRIBE_SECONDS
+            service, "Describe", request, DESCRIBE_SECONDS, partial(require_sound, service, request)
         )
         return described
 
@@ -95,8 +119,7 @@ class Calls:
             self.models[role] = own if own and own.name else service.model
             self.abilities[role] = service.abilities
 
-    async def generate(self, prompt: str, seed: int, hold: Hold | None) -> GenerateResponse:
-        request = GenerateRequest(prompt=prompt, seed=seed)
+    async def generate(self, request: GenerateRequest, hold: Hold | None) -> GenerateResponse:
         response: GenerateResponse = await self._call("generator", request, IMAGE, hold)
         return response
 
@@ -104,15 +127,16 @@ class Calls:
         self, image: bytes, questions: Sequence[str], hold: Hold | None
     ) -> list[float]:
         response = await self._judge(AnswerRequest(image=image, questions=questions), hold)
-        if len(response.probabilities) != len(questions):
-            raise _bad_reply("judge")
-        return [_share(answer) for answer in response.probabilities]
+        return list(response.probabilities)
 
     async def rate(self, request: RateRequest, hold: Hold | None) -> float:
-        return _share((await self._judge(request, hold)).rating)
+        return float((await self._judge(request, hold)).rating)
 
     async def duel(self, request: DuelRequest, hold: Hold | None) -> float:
-        return _share((await self._judge(request, hold)).probability_a)
+        return float((await self._judge(request, hold)).probability_a)
+
+    async def read(self, image: bytes) -> Sequence[Line]:
+        return list((await self._attempts("judge", ReadRequest(image=image), FREE)).lines)
 
     async def embed(
         self, request: EmbedRequest, hold: Hold | None = None
@@ -121,24 +145,25 @@ class Calls:
         count = len(request.texts) + len(request.images)
         role = "embedder" + VISION * request.for_likeness
         response = await self._call(role, request, Counter(embeddings=count), hold)
-        rows = [np.array(vector.values[:]) for vector in (*response.texts, *response.images)]
-        if len(rows) != count or not all(row.size and np.isfinite(row).all() for row in rows):
-            raise _bad_reply("embedder")
-        return np.array(rows), response
+        return np.array([row.values[:] for row in (*response.texts, *response.images)]), response
 
-    async def decompose(self, brief: str) -> DecomposeResponse:
-        response: DecomposeResponse = await self._propose(DecomposeRequest(brief=brief))
-        if not response.checks or not response.noun_phrases:
-            raise _bad_reply("proposer")
-        return response
+    async def look_at(self, image: bytes, hold: Hold | None) -> NDArray[np.float64]:
+        """Its embedding beside texts, made once for the gate, the scorer and the variants."""
+
+        async def embed() -> NDArray[np.float64]:
+            return np.asarray((await self.embed(EmbedRequest(images=[image]), hold))[0][0])
+
+        return await self._views.once(image_id(image), embed)
+
+    async def decompose(self, brief: str) -> Decomposition:
+        response = await self._propose(DecomposeRequest(brief=brief))
+        return Decomposition(checks=response.checks, noun_phrases=response.noun_phrases)
 
     async def rewrite(self, request: RewriteRequest) -> list[str]:
         return list((await self._propose(request)).prompts)
 
     async def caption(self, request: CaptionRequest) -> str:
-        if not (prompt := (await self._propose(request)).prompt):
-            raise _bad_reply("proposer")
-        return str(prompt)
+        return str((await self._propose(request)).prompt)
 
     async def critique(self, request: CritiqueRequest) -> str:
         return str((await self._propose(request)).feedback)
@@ -147,7 +172,7 @@ class Calls:
         """The most that the proposer could spend on a request. Asking is free."""
         quote = type(request)(quote_only=True)
         quote.MergeFromString(request.SerializeToString())
-        return _amount((await self._attempts("proposer", _method(request), quote, FREE)).usage)
+        return _amount((await self._attempts("proposer", quote, FREE)).usage)
 
     async def _propose(self, request: Proposal) -> Any:
         role = "proposer" + VISION * bool(getattr(request, "references", None))
@@ -166,34 +191,25 @@ class Calls:
         self, role: str, request: Message, worst: Amount, hold: Hold | None = None
     ) -> Any:
         service = service_of(role)
-        response = await self._attempts(service, _method(request), request, worst, hold)
+        response = await self._attempts(service, request, worst, hold)
         if response.model != self.models[role]:
-            raise OnbriefError(
-                Reason.MODEL_CHANGED,
-                f"the {service}'s model changed under the run, so scores no longer compare; "
-                "start a new run",
-            )
+            raise model_changed(service)
         return response
 
     async def _attempts(
-        self,
-        service: str,
-        method: str,
-        request: Message,
-        worst: Amount,
-        hold: Hold | None = None,
+        self, service: str, request: Message, worst: Amount, hold: Hold | None = None
     ) -> Any:
         failures, pause, patience = 0, FIRST_PAUSE_SECONDS, time.monotonic() + self._timeout
         last: OnbriefError | None = None
         while True:
             try:
-                return await self._attempt(service, method, request, worst, hold)
+                return await self._attempt(service, request, worst, hold)
             except Exhausted as short:
                 # With no budget for a retry, the cause worth reporting is still the failure.
                 raise (last or short) from None
             except OnbriefError as error:
-                busy, wait = error.reason is Reason.OVERLOADED, error.retry_after or 0
-                failures, last = failures + (not busy), error
+                busy = error.reason in BUSY or isinstance(error, Undelivered)
+                failures, last, wait = failures + (not busy), error, error.retry_after or 0
                 self.last_setback = error
                 hopeless = not busy and (error.reason not in TRANSIENT or failures == ATTEMPTS)
                 if hopeless or ((busy or wait) and time.monotonic() + wait > patience):
@@ -202,34 +218,37 @@ class Calls:
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
 
     async def _attempt(
-        self, service: str, method: str, request: Message, worst: Amount, out_of: Hold | None
+        self, service: str, request: Message, worst: Amount, out_of: Hold | None
     ) -> Any:
-        hold, spent = self.ledger.hold(worst, out_of), worst
+        if self._is_closed:
+            await asyncio.Future()
+        hold, spent = self.ledger.hold(worst, out_of), FREE
+        self.flying += worst
         try:
-            response = await self._mesh.call(service, method, request, self._timeout)
+            if worst and self.before_spending:
+                await self.before_spending()
+            spent, method = worst, type(request).__name__.removesuffix("Request")
+            vet = partial(require_sound, service, request)
+            response = await self._mesh.call(service, method, request, self._timeout, vet)
             spent = FREE if worst is FREE else _amount(response.usage)
             return response
         except OnbriefError as error:
-            if error.reason in REFUSALS:
+            if error.reason in REFUSALS or isinstance(error, Undelivered):
                 spent = FREE
             raise
         finally:
+            self.flying -= worst
             hold.settle(spent)
+            for resource, count in (*spent.items(), ("cost", float(self.ledger.cost(spent)))):
+                metrics.SPENT.labels(resource, TENANT.get()).inc(count)
 
 
-def _method(request: Message) -> str:
-    return type(request).__name__.removesuffix("Request")
+def model_changed(role: str) -> OnbriefError:
+    return OnbriefError(
+        Reason.MODEL_CHANGED,
+        f"the {role}'s model changed under the run, so scores no longer compare; start a new run",
+    )
 
 
 def _amount(usage: Message) -> Amount:
     return Counter({field.name: count for field, count in usage.ListFields()})
-
-
-def _share(value: float) -> float:
-    if not 0 <= value <= 1:
-        raise _bad_reply("judge")
-    return value
-
-
-def _bad_reply(service: str) -> OnbriefError:
-    return OnbriefError(Reason.BAD_REPLY, f"the {service}'s reply is unreadable; see its log")

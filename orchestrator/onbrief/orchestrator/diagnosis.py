@@ -6,21 +6,22 @@ from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.services.profile import VISION, Profile
 from onbrief.v1.common_pb2 import Ability
 from onbrief.v1.embedder_pb2 import EmbedRequest
+from onbrief.v1.generator_pb2 import GenerateRequest
 from onbrief.v1.optimizer_pb2 import Diagnosis
 from onbrief.v1.proposer_pb2 import CaptionRequest, RewriteRequest
-from onbrief.v1.run_pb2 import Budget
+from onbrief.v1.run_pb2 import Usage
 
 from .calls import Calls
+from .ledger import RESOURCES
 from .likeness.audition import hold_audition
 from .likeness.jurors import JURORS
 from .likeness.pairs import known_pairs
-from .mesh import Mesh
 
 BRIEF = "a red cup"
 
 
-async def diagnose(service: str, mesh: Mesh, profile: Profile) -> Diagnosis:
-    calls, found = Calls(mesh, Budget(), profile), Diagnosis(service=service)
+async def diagnose(service: str, calls: Calls, profile: Profile) -> Diagnosis:
+    found, before = Diagnosis(service=service), calls.usage()
     try:
         found.description.CopyFrom(await calls.describe(service))
         await calls.pin_models([service, service + VISION])
@@ -34,7 +35,10 @@ async def diagnose(service: str, mesh: Mesh, profile: Profile) -> Diagnosis:
     except OnbriefError as error:
         found.description.ClearField("abilities")
         found.error.CopyFrom(error.to_failure())
-    found.usage.CopyFrom(calls.usage())
+    after = calls.usage()
+    spent = {name: getattr(after, name) - getattr(before, name) for name in (*RESOURCES, "cost")}
+    found.usage.CopyFrom(Usage(**spent))
+    found.usage.elapsed.FromTimedelta(after.elapsed.ToTimedelta() - before.elapsed.ToTimedelta())
     return found
 
 
@@ -43,7 +47,7 @@ async def _try_out(service: str, calls: Calls) -> None:
     picture, nonce = known_pairs()[0].reference, secrets.randbits(31)
     match service:
         case "generator":
-            if (await calls.generate(BRIEF, nonce, None)).blank:
+            if (await calls.generate(GenerateRequest(prompt=BRIEF, seed=nonce), None)).blank:
                 raise OnbriefError(
                     Reason.BAD_REPLY, "it drew black; check its safety filter and its precision"
                 )

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -58,11 +58,12 @@ class Dispatcher:
     @asynccontextmanager
     async def preparing(self) -> AsyncIterator[None]:
         """Gets the worker ready to score while the first images are drawn."""
-        task = asyncio.create_task(self._prepare())
+        steps = self._worker.studio.prepare_gates, self._worker.studio.prepare_grader
+        tasks = [asyncio.create_task(self._prepare(step)) for step in steps]
         try:
             yield
         finally:
-            await cancel_all([task])
+            await cancel_all(tasks)
 
     async def drive(self, asker: Asker, seeds: Seeds, ends: Callable[[], float]) -> Stop:
         """`ends` is when time is up, and may move."""
@@ -123,9 +124,9 @@ class Dispatcher:
             return StopReason.STOP_REASON_ERROR if gave_up else None
         return None
 
-    async def _prepare(self) -> None:
+    async def _prepare(self, step: Callable[[], Awaitable[None]]) -> None:
         try:
-            await self._worker.studio.prepare()
+            await step()
         except Exhausted as short:
             self.halt(limit_reached(short))
         except OnbriefError as error:
@@ -133,7 +134,8 @@ class Dispatcher:
             self.halt(StopReason.STOP_REASON_ERROR)
         except Exception as crash:
             # Trials are waiting for this, and would wait for ever.
-            self._halt.set_exception(crash)
+            if not self.halted:
+                self._halt.set_exception(crash)
 
     def _report(self, error: OnbriefError) -> None:
         log.warning("call failed", reason=error.reason, error=str(error))

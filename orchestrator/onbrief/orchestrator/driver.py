@@ -4,30 +4,32 @@ import asyncio
 import math
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import structlog
 
 from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.services.profile import Profile
-from onbrief.v1.common_pb2 import Ability
-from onbrief.v1.run_pb2 import Event, Goal, Leader, Measurement, Run, RunState, StopReason, Verdict
+from onbrief.v1.common_pb2 import Score
+from onbrief.v1.run_pb2 import Event, Goal, Leader, Measurement, Run, StopReason, Verdict
 
 from . import gain
-from .allotment import Allotment, allot, seed_cost
+from .allotment import Allotment, allot
 from .calls import Calls
 from .dispatcher import Dispatcher, limit_reached
-from .graders import Grader, grader_for, image_id
-from .intake import numbered, take_in
+from .examiners import Examiners
+from .intake import take_in_files
 from .journal import Journal
 from .ledger import Exhausted, times
 from .mesh import Mesh
+from .outcomes import conclude, opening, out_of_time, unmeasured
+from .past import Past
 from .plan import Plan
+from .shelf import Shelf
 from .strategies.base import UNLIMITED, Search, Stop, Strategy, price_of
 from .strategies.work import Caption, Standing, Work
-from .studio import trial_cost
 from .worker import Worker
 
 log = structlog.get_logger()
@@ -35,72 +37,78 @@ log = structlog.get_logger()
 
 class Driver:
     @classmethod
-    async def open(cls, run_id: str, plan: Plan, mesh: Mesh, profile: Profile) -> Self:
-        """Raises, having spent nothing, if a service is down or the budget is too small."""
-        calls = Calls(mesh, plan.budget, profile)
+    async def open(
+        cls,
+        run_id: str,
+        plan: Plan,
+        mesh: Mesh,
+        profile: Profile,
+        past: Past | None = None,
+        shelf: Shelf | None = None,
+        since: float | None = None,
+    ) -> Self:
+        """Raises, having spent nothing, if a service is down or the budget is too small.
+
+        The deadline counts from now, or from the monotonic time `since`.
+        """
+        calls, past = Calls(mesh, plan.budget, profile), past or Past()
+        calls.started = since or calls.started
         try:
             async with asyncio.timeout(plan.seconds and _usable(plan.seconds)):
-                plan = replace(
-                    plan, references=await take_in(numbered("reference", plan.references))
-                )
+                plan = await take_in_files(plan)
                 await calls.pin_models(plan.roles)
-                grader = grader_for(plan, calls)
-                allotment = await allot(plan, calls, grader)
+                examiners = Examiners(plan, calls, profile)
+                allotment = await allot(plan, calls, examiners)
         except TimeoutError:
-            raise _out_of_time(calls) from None
-        return cls(run_id, allotment, calls, grader, profile.orchestrator.concurrency)
+            raise out_of_time(calls) from None
+        calls.carry_over(past.usage)
+        concurrency = profile.orchestrator.concurrency
+        return cls(run_id, allotment, calls, examiners, concurrency, past, shelf or Shelf())
 
     def __init__(
-        self, run_id: str, allotment: Allotment, calls: Calls, grader: Grader, concurrency: int
+        self,
+        run_id: str,
+        allotment: Allotment,
+        calls: Calls,
+        examiners: Examiners,
+        concurrency: int,
+        past: Past,
+        shelf: Shelf,
     ) -> None:
         plan, self._seeds, self._rewrite_cost = allotment
-        self._concurrency = concurrency
-        self.journal = Journal(plan.top, calls.usage)
-        self._plan = plan
-        self._calls = calls
-        self._ledger = calls.ledger
-        self._grader = grader
+        self.plan, self.calls, self.shelf = plan, calls, shelf
+        self.journal = Journal(plan.top, plan.variants, calls.usage, past.events)
+        self._run_id, self._concurrency, self._past = run_id, concurrency, past
+        self._ledger, self._examiners = calls.ledger, examiners
         self._deadline = calls.started + (_usable(plan.seconds) if plan.seconds else math.inf)
-        worker = Worker(plan, calls, grader, self.journal)
+        worker = Worker(plan, calls, examiners, self.journal, past, shelf)
         self._studio, self._rewrite_pace = worker.studio, worker.rewrite_pace
         self._strategy: Strategy | None = None
-        self._leader = Leader()
+        self._leader = next((e.leader for e in reversed(past.events) if e.leader.prompt), Leader())
         self._dispatcher = Dispatcher(worker, self.journal, concurrency, self._announce_leader)
-        started = Run(
-            id=run_id,
-            state=RunState.RUN_STATE_RUNNING,
-            prompt=plan.start,
-            brief=plan.brief,
-            references=map(image_id, plan.references),
-            start_prompt=plan.start,
-            budget=plan.budget,
-            strategy=plan.strategy_name,
-            scorer=plan.rubric.scorer_name if plan.rubric else "",
-            seed=plan.seed,
-            models=calls.models,
-            notes=calls.notes,
-            goal=plan.goal,
-        )
-        self.journal.record(Event(started=started))
-        calls.on_note = self.journal.note
-        if unused := ", ".join(plan.unused_settings):
-            calls.note(f"{plan.strategy_name} has no use for these settings: {unused}.")
-        if Ability.ABILITY_SEEDS not in calls.abilities["generator"]:
-            calls.note("The generator takes no seeds, so an image's seed will not draw it again.")
 
     @property
     def _start(self) -> str:
         return self.journal.run.start_prompt
+
+    def begin(self) -> None:
+        """Writes the first events, once whoever wants them is listening to the journal."""
+        if not self.journal.run.id:
+            self.journal.record(Event(started=opening(self._run_id, self.plan, self.calls)))
+        self.calls.on_note = self.journal.note
 
     def cancel(self) -> None:
         self._dispatcher.halt(StopReason.STOP_REASON_CANCELLED)
 
     async def run(self) -> None:
         """Always ends the journal with a `finished` event."""
+        self.begin()
         outcome = Run(stop_reason=StopReason.STOP_REASON_ERROR)
         try:
-            outcome.stop_reason = await self._search()
-            await self._choose_prompt(outcome)
+            async with self._dispatcher.preparing():
+                measuring = self._past.measurement
+                outcome.stop_reason = measuring.after if measuring else await self._search()
+                await self._choose_prompt(outcome)
         except Exception as error:
             log.exception("run crashed")
             self._dispatcher.last_error = OnbriefError(
@@ -111,32 +119,35 @@ class Driver:
                 prompt=self._start,
                 verdict=Verdict.VERDICT_KEPT_START,
             )
-        self._finish(outcome)
+        for why, count in self._studio.dropped.items():
+            self.journal.note(f"Rewrites were {why} and dropped, {count} time{'s' * (count > 1)}.")
+        conclude(self.journal, outcome, self._dispatcher.last_error, out_of_time(self.calls))
 
     async def _search(self) -> Stop:
-        plan, drive = self._plan, self._dispatcher.drive
-        async with self._dispatcher.preparing():
-            with self._ledger.hold(times(seed_cost(self._grader), self._seeds)):
+        plan, drive = self.plan, self._dispatcher.drive
+        seed_cost = self._examiners.seed_cost
+        self._seeds = int(min(self._seeds, max(self._ledger.room(seed_cost), 0)))
+        with self._ledger.hold(times(seed_cost, self._seeds)):
+            if not self._start:
+                stop = await drive(_Captioning(), plan.search_seed, self._search_ends)
                 if not self._start:
-                    stop = await drive(_Captioning(), plan.search_seed, self._search_ends)
-                    if not self._start:
-                        return stop
-                self._strategy = plan.strategy(self._terms())
-                stop = await drive(self._strategy, plan.search_seed, self._search_ends)
-                return self._limit_behind(stop)
+                    return stop
+            self._strategy = plan.strategy(self._terms())
+            stop = await drive(self._strategy, plan.search_seed, self._search_ends)
+            return self._limit_behind(stop)
 
     def _limit_behind(self, stop: Stop) -> Stop:
         """A strategy that fits its last round to the budget ends without ever being refused."""
         try:
             if stop == StopReason.STOP_REASON_COMPLETED:
-                self._ledger.require(trial_cost(self._grader))
+                self._ledger.require(self._examiners.trial_cost)
         except Exhausted as short:
             return limit_reached(short)
         return stop
 
     def _terms(self) -> Search:
-        plan, ledger, trial = self._plan, self._ledger, trial_cost(self._grader)
-        duel = self._grader.pair_cost
+        plan, ledger, trial = self.plan, self._ledger, self._examiners.trial_cost
+        duel = self._examiners.grader.pair_cost
         return Search(
             self._start,
             plan.settings,
@@ -157,47 +168,61 @@ class Driver:
         trial, rewrite = self._studio.trial_pace.seconds_for(1), self._rewrite_pace.seconds_for(1)
         # With its share of a rewrite, a trial is likely to take twice its own time.
         is_hurried = trial and self._trials_in_time() < 2 * self._ledger.room(
-            trial_cost(self._grader)
+            self._examiners.trial_cost
         )
         return price_of("rewrite", in_budget, rewrite / trial if is_hurried else 0)
 
     async def _choose_prompt(self, outcome: Run) -> None:
-        if self._plan.goal == Goal.GOAL_IMAGES:
-            outcome.prompt = next((image.prompt for image in self.journal.run.images), self._start)
-            kept = outcome.prompt == self._start
-            outcome.verdict = Verdict.VERDICT_KEPT_START if kept else Verdict.VERDICT_UNVERIFIED
+        if self.plan.goal == Goal.GOAL_IMAGES or not self.journal.run.images:
+            outcome.MergeFrom(unmeasured(self.journal.run))
             return
         start, challenger = self._start, self._challenger()
         favourite = next((standing.prompt for standing in self._ranking()), start)
         if outcome.stop_reason == StopReason.STOP_REASON_TARGET_REACHED and favourite == start:
             challenger = None
+        # Once a measurement is announced it stands, whichever replica finishes it.
+        measuring = self._past.measurement
         seeds = self._seeds_that_fit(self._deadline - time.monotonic())
-        if challenger and seeds and not self._dispatcher.halted:
-            self.journal.record(Event(measuring=Measurement(challenger=challenger, seeds=seeds)))
-            kind = gain.DuelComparison if self._plan.references else gain.Comparison
-            comparison = kind(start, challenger, seeds)
-            ended = await self._dispatcher.drive(
-                comparison, self._plan.fresh_seed, lambda: self._deadline
-            )
-            if ended != StopReason.STOP_REASON_COMPLETED:
-                outcome.stop_reason = ended
-            if measured := comparison.gain(self._grader.name):
-                outcome.gain.CopyFrom(measured)
-                outcome.verdict = gain.verdict_on(measured)
-                kept = outcome.verdict == Verdict.VERDICT_KEPT_START
-                outcome.prompt = start if kept else challenger
-                return
-        outcome.prompt = favourite
-        outcome.verdict = Verdict.VERDICT_UNVERIFIED if challenger else Verdict.VERDICT_KEPT_START
+        if not measuring and challenger and seeds and not self._dispatcher.halted:
+            measuring = Measurement(challenger=challenger, seeds=seeds, after=outcome.stop_reason)
+            self.journal.record(Event(measuring=measuring))
+        if not (measuring and await self._measure(measuring, outcome)):
+            outcome.prompt = favourite
+            is_open = challenger or measuring
+            outcome.verdict = Verdict.VERDICT_UNVERIFIED if is_open else Verdict.VERDICT_KEPT_START
+
+    async def _measure(self, measuring: Measurement, outcome: Run) -> bool:
+        """Whether enough was measured to give a gain."""
+        start, challenger, seed = self._start, measuring.challenger, self.plan.fresh_seed
+        kind = gain.DuelComparison if self.plan.references else gain.Comparison
+        comparison = kind(start, challenger, measuring.seeds)
+        ended = await self._dispatcher.drive(comparison, seed, lambda: self._deadline)
+        if ended != StopReason.STOP_REASON_COMPLETED:
+            outcome.stop_reason = ended
+        if not (measured := comparison.gain(self._examiners.grader.name)):
+            return False
+        shots = self._studio.shots.known
+        for number in range(gain.SHOWN):
+            before, after = (shots.get((prompt, seed(number))) for prompt in (start, challenger))
+            if before and after:
+                measured.pairs.add(before=before.image, after=after.image)
+        outcome.gain.CopyFrom(measured)
+        outcome.verdict = gain.verdict_on(measured)
+        outcome.prompt = start if outcome.verdict == Verdict.VERDICT_KEPT_START else challenger
+        return True
 
     def _ranking(self) -> Iterable[Standing]:
-        return self._strategy.ranking() if self._strategy else ()
+        own = self._strategy.ranking() if self._strategy else ()
+        if self._past.is_replaying and self._leader.prompt:
+            return chain([Standing(self._leader.prompt, Score(score=self._leader.score))], own)
+        return own
 
     def _challenger(self) -> str | None:
         return next((s.prompt for s in self._ranking() if s.prompt != self._start), None)
 
     def _room(self) -> int:
-        in_budget = self._ledger.room(trial_cost(self._grader))
+        # While it catches up, the strategy is told what it was told the first time.
+        in_budget = self._ledger.room(self._examiners.trial_cost) + self._past.images_ahead
         return int(min(in_budget, self._trials_in_time(), UNLIMITED))
 
     def _trials_in_time(self) -> float:
@@ -206,9 +231,9 @@ class Driver:
 
     def _search_ends(self) -> float:
         """Early enough to leave time for the measurement, if there is anything to measure."""
-        if not self._plan.seconds or not self._challenger():
+        if not self.plan.seconds or not self._challenger():
             return self._deadline
-        seeds = self._seeds_that_fit(gain.SHARE * self._plan.seconds)
+        seeds = self._seeds_that_fit(gain.SHARE * self.plan.seconds)
         # One seed over, since time passes between this decision and the measurement's own.
         return self._deadline - self._studio.seconds_to_measure(seeds + 1 if seeds else 0)
 
@@ -221,24 +246,6 @@ class Driver:
         if best and (leader := Leader(prompt=best.prompt, score=best.score.score)) != self._leader:
             self._leader = leader
             self.journal.record(Event(leader=leader))
-
-    def _finish(self, outcome: Run) -> None:
-        for why, count in self._studio.dropped.items():
-            self.journal.note(f"Rewrites were {why} and dropped, {count} time{'s' * (count > 1)}.")
-        images, error = self.journal.run.images, self._dispatcher.last_error
-        judged = any(image.HasField("score") for image in images)
-        if outcome.stop_reason == StopReason.STOP_REASON_CANCELLED:
-            outcome.state, error = RunState.RUN_STATE_CANCELLED, None
-        elif judged or (images and not error):
-            outcome.state = RunState.RUN_STATE_SUCCEEDED
-            if error and outcome.stop_reason != StopReason.STOP_REASON_ERROR:
-                self.journal.note(f"Some calls failed, and the run went on without them: {error}")
-                error = None
-        else:
-            outcome.state, error = RunState.RUN_STATE_FAILED, error or _out_of_time(self._calls)
-        if error:
-            outcome.error.CopyFrom(error.to_failure())
-        self.journal.record(Event(finished=outcome))
 
 
 class _Captioning:
@@ -259,8 +266,3 @@ class _Captioning:
 def _usable(seconds: float) -> float:
     """Leaves time to cancel the work in flight and send the answer."""
     return seconds - min(0.1 * seconds, 0.5)
-
-
-def _out_of_time(calls: Calls) -> OnbriefError:
-    why = calls.last_setback or "allow more time"
-    return OnbriefError(Reason.TIMED_OUT, f"no image was drawn by the deadline; {why}")

@@ -18,6 +18,8 @@ MIN_SEEDS = 4
 MAX_SEEDS = 32
 # The most of each limit, time included, that the measurement may keep from the search.
 SHARE = 0.4
+# The seeds whose images are kept, to be shown side by side.
+SHOWN = 4
 DRAWS = 8_000
 # The interval may miss 5% of the time. Most of that goes to the lower end, which decides a claim.
 MISS_BELOW, MISS_ABOVE = 0.0425, 0.0075
@@ -84,6 +86,7 @@ class Comparison:
         before, after = (average(side) for side in zip(*pairs, strict=True))
         differences = [(b.score - a.score) / self.reach for a, b in pairs]
         low, high = interval(differences, len(results) - len(pairs))
+        bests = {check.question: check.probability for check in after.checks}
         return Gain(
             baseline=before.score,
             best=after.score,
@@ -93,8 +96,9 @@ class Comparison:
             judge=judge,
             challenger=self._challenger,
             checks=[
-                CheckGain(question=a.question, baseline=a.probability, best=b.probability)
-                for a, b in zip(before.checks, after.checks, strict=True)
+                CheckGain(question=a.question, baseline=a.probability, best=bests[a.question])
+                for a in before.checks
+                if a.question in bests
             ],
         )
 

@@ -1,9 +1,8 @@
 """Makes the calls that scoring an image needs: against a brief, or against references."""
 
-import hashlib
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from onbrief.rpc.limits import MAX_QUESTIONS
 from onbrief.v1.common_pb2 import CheckScore, Score
 from onbrief.v1.embedder_pb2 import EmbedRequest
 from onbrief.v1.proposer_pb2 import DecomposeRequest
+from onbrief.v1.run_pb2 import Decomposition
 
 from .calls import Calls
 from .ledger import Amount, Hold
@@ -18,13 +18,12 @@ from .likeness.panel import Panel
 from .memo import Memo
 from .plan import Plan, Rubric
 from .scorers.base import Brief
+from .shelf import image_id
 
 # In a duel, a lead of 0.1 in the brief's score multiplies the odds by e.
 SCENE_SHARPNESS = 10
 
-
-def image_id(file: bytes) -> str:
-    return hashlib.sha256(file).hexdigest()[:20]
+Decompose = Callable[[str], Awaitable[Decomposition]]
 
 
 class BriefGrader:
@@ -55,11 +54,11 @@ class BriefGrader:
             amount += await self._calls.quote(DecomposeRequest(brief=self._rubric.brief.text))
         return amount
 
-    async def prepare(self) -> None:
+    async def prepare(self, decompose: Decompose) -> None:
         """Does, once, the work that depends on the brief alone."""
         brief = self._rubric.brief
         if self._rubric.needs_decomposing:
-            parts = await self._calls.decompose(brief.text)
+            parts = await decompose(brief.text)
             brief = Brief(brief.text, parts.checks, parts.noun_phrases)
         revisions = (self._calls.models[viewer].revision for viewer in self._rubric.scorer.viewers)
         self._scorer = self._rubric.scorer(brief, tuple(revisions))
@@ -75,8 +74,8 @@ class BriefGrader:
             if questions := self._scorer.questions():
                 answers = await self._calls.answer(image, questions, hold)
             if self._texts.size:
-                rows, _ = await self._calls.embed(EmbedRequest(images=[image]), hold)
-                similarities = (self._texts @ rows[0]).clip(0, 1).tolist()
+                vector = await self._calls.look_at(image, hold)
+                similarities = (self._texts @ vector).clip(0, 1).tolist()
             return self._scorer.score(answers, similarities)
 
         return await self._scores.once(image_id(image), ask)
@@ -116,10 +115,10 @@ class ReferenceGrader:
         own = self._panel.quote(len(self._references))
         return own + await self._scene.quote() if self._scene else own
 
-    async def prepare(self) -> None:
+    async def prepare(self, decompose: Decompose) -> None:
         await self._panel.prepare(self._seconds)
         if self._scene:
-            await self._scene.prepare()
+            await self._scene.prepare(decompose)
 
     async def score(self, image: bytes, hold: Hold | None = None) -> Score:
         likeness = await self._glances.once(

@@ -2,8 +2,11 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from onbrief.services.images import encode_png, read_image, require_readable
+from onbrief.services.images import encode_png, read_image, read_logo, require_readable
+
+from .plan import Plan
 
 
 def numbered(kind: str, files: Sequence[bytes]) -> dict[str, bytes]:
@@ -20,3 +23,9 @@ async def take_in(files: Mapping[str, bytes]) -> list[bytes]:
 
 def _as_judged(file: bytes, name: str) -> bytes:
     return encode_png(read_image(file, name))
+
+
+async def take_in_files(plan: Plan) -> Plan:
+    if (logo := plan.rules.rules.logo).image:
+        logo.image = await asyncio.to_thread(lambda: encode_png(read_logo(logo.image)))
+    return replace(plan, references=await take_in(numbered("reference", plan.references)))

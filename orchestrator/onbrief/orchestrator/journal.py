@@ -1,9 +1,10 @@
 """A run's append-only log of events, and the Run that they add up to."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable, Iterable
 
-from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Event, Image, Run, Usage
+from onbrief.v1.run_pb2 import Event, Image, Rejection, Run, Usage
+
+from .variants import Pool
 
 
 def apply(run: Run, event: Event, top: int) -> None:
@@ -11,8 +12,13 @@ def apply(run: Run, event: Event, top: int) -> None:
     match event.WhichOneof("kind"):
         case "started":
             run.CopyFrom(event.started)
-        case "drawn":
-            _offer(run, event.drawn, top)
+        case "attempt":
+            for role, model in event.attempt.models.items():
+                run.models[role].CopyFrom(model)
+        case "passed":
+            _offer(run, event.passed, top)
+        case "rejected":
+            _tally(run, event.rejected)
         case "scored":
             _offer(run, event.scored, top)
         case "captioned":
@@ -22,6 +28,8 @@ def apply(run: Run, event: Event, top: int) -> None:
         case "note":
             run.notes.append(event.note)
         case "finished":
+            if event.finished.images:
+                del run.images[:]
             run.MergeFrom(event.finished)
     run.usage.CopyFrom(event.usage)
 
@@ -38,46 +46,56 @@ def _offer(run: Run, image: Image, top: int) -> None:
     run.images.extend(list(unique.values())[:top])
 
 
-class Journal:
-    def __init__(self, top: int, usage: Callable[[], Usage]) -> None:
-        self.run = Run()
-        # The files of the images that the run lists, by id. The others are let go.
-        self.files: dict[str, bytes] = {}
-        self._top = top
-        self._usage = usage
-        self._events: list[Event] = []
-        self._grew = asyncio.Event()
+def _tally(run: Run, rejection: Rejection) -> None:
+    for rule in rejection.rules:
+        tally = next((t for t in run.stopped if t.rule == rule), None) or run.stopped.add(rule=rule)
+        tally.images += rejection.HasField("image")
+        tally.prompts += not rejection.HasField("image")
 
-    def record(self, event: Event, file: bytes | None = None) -> None:
-        event.number = len(self._events) + 1
+
+class Journal:
+    def __init__(
+        self, top: int, variants: int, usage: Callable[[], Usage], history: Iterable[Event] = ()
+    ) -> None:
+        self.run = Run()
+        self.pool = Pool(variants)
+        # Each hears every new event. The journal keeps none.
+        self.listeners: list[Callable[[Event], None]] = []
+        self._top = variants or top
+        self._usage = usage
+        self._count = 0
+        for event in history:
+            self._add(event)
+
+    def record(self, event: Event) -> None:
+        event.number = self._count + 1
         event.usage.CopyFrom(self._usage())
-        self._events.append(event)
-        apply(self.run, event, self._top)
-        if file is not None:
-            self.files = {image.id: self.files.get(image.id, file) for image in self.run.images}
-        self._grew.set()
-        self._grew = asyncio.Event()
+        self._add(event)
+        for listener in self.listeners:
+            listener(event)
 
     def note(self, text: str) -> None:
         if text not in self.run.notes:
             self.record(Event(note=text))
 
-    def snapshot(self, with_files: bool = False) -> Run:
+    def finish(self, outcome: Run) -> None:
+        if self.pool.images:
+            choice = self.pool.choose()
+            outcome.MergeFrom(Run(images=choice.images, variant_distance=choice.distance))
+            if choice.shortfall:
+                self.note(choice.shortfall)
+        elif self.pool.wanted and self.run.images:
+            outcome.images.append(self.run.images[0])
+            self.note("The run ended before any image was scored, so there are no variants.")
+        self.record(Event(finished=outcome))
+
+    def snapshot(self) -> Run:
         run = Run()
         run.CopyFrom(self.run)
-        if with_files:
-            for image in run.images:
-                image.data = self.files[image.id]
         return run
 
-    def size(self) -> int:
-        """Roughly, in bytes."""
-        return sum(event.ByteSize() for event in self._events) + sum(map(len, self.files.values()))
-
-    async def watch(self, after: int = 0) -> AsyncIterator[Event]:
-        while after < len(self._events) or self.run.state == RUN_STATE_RUNNING:
-            if after < len(self._events):
-                yield self._events[after]
-                after += 1
-            else:
-                await self._grew.wait()
+    def _add(self, event: Event) -> None:
+        self._count = event.number
+        apply(self.run, event, self._top)
+        if self.pool.wanted:
+            self.pool.hear(event)

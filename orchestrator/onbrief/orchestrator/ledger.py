@@ -13,7 +13,8 @@ from typing import Self
 from onbrief.services.profile import Prices
 from onbrief.v1.run_pb2 import Budget
 
-# So many of each of: images, judge_calls, embeddings, llm_tokens.
+RESOURCES = ("images", "judge_calls", "embeddings", "llm_tokens")
+# So many of each.
 Amount = Counter[str]
 FREE = Amount()
 IMAGE, JUDGE_CALL, EMBEDDING = Amount(images=1), Amount(judge_calls=1), Amount(embeddings=1)
@@ -32,6 +33,11 @@ def times(amount: Amount, factor: int) -> Amount:
     return Counter({resource: count * factor for resource, count in amount.items()})
 
 
+def unit_prices(prices: Prices) -> dict[str, Decimal]:
+    each = prices.image, prices.judge_call, prices.embedding, prices.million_llm_tokens / 1_000_000
+    return dict(zip(RESOURCES, each, strict=True))
+
+
 class Ledger:
     def __init__(self, budget: Budget, prices: Prices) -> None:
         # Decimals, so that three images at 0.1 fit a limit of 0.3.
@@ -40,12 +46,7 @@ class Ledger:
             for field, value in budget.ListFields()
             if (name := field.name).startswith("max_")
         }
-        self._prices = {
-            "images": prices.image,
-            "judge_calls": prices.judge_call,
-            "embeddings": prices.embedding,
-            "llm_tokens": prices.million_llm_tokens / 1_000_000,
-        }
+        self._prices = unit_prices(prices)
         self.spent: Amount = Counter()
         self.held: Amount = Counter()
 

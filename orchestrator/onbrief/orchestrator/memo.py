@@ -1,6 +1,6 @@
 """Work that one run must not pay for twice."""
 
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, MutableMapping
 from typing import Generic, TypeVar
 
 from onbrief.services.runtime.cache import Turns
@@ -12,8 +12,8 @@ Value = TypeVar("Value")
 class Memo(Generic[Key, Value]):
     """Concurrent askers share one attempt. A failure is not remembered."""
 
-    def __init__(self) -> None:
-        self.known: dict[Key, Value] = {}
+    def __init__(self, known: MutableMapping[Key, Value] | None = None) -> None:
+        self.known = {} if known is None else known
         self._turns = Turns()
 
     async def once(self, key: Key, make: Callable[[], Awaitable[Value]]) -> Value:

@@ -1,19 +1,21 @@
 """Checks a request and fills in its defaults. No I/O, so it can be done before models load."""
 
 import hashlib
-import math
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from onbrief.rpc import limits
 from onbrief.rpc.errors import invalid
-from onbrief.services.profile import REWRITER, VISION, Prices, Profile
+from onbrief.rpc.sizes import Size, parse_size
+from onbrief.services.profile import REWRITER, VISION, Profile
 from onbrief.v1.common_pb2 import Addition
 from onbrief.v1.optimizer_pb2 import CompareRequest, OptimizeRequest, ScoreRequest, SearchSettings
 from onbrief.v1.run_pb2 import Budget, Goal
 
+from .budgets import settle_budget
 from .likeness.jurors import JURORS
+from .rules.book import Rulebook
 from .scorers import DEFAULT_SCORER, SCORERS
 from .scorers.auto import Auto, JudgeOnlyAuto
 from .scorers.base import Brief, Scorer
@@ -21,7 +23,6 @@ from .strategies import FOR_BRIEFS, FOR_REFERENCES
 from .strategies.base import Settings, Strategy
 
 DEFAULT_TOP = 4
-MAX_TOP = 16
 SETTING_RANGES = {
     "rounds": (1, 1_000),
     "rewrites_per_round": (1, limits.MAX_REWRITES),
@@ -85,6 +86,17 @@ class Plan:
     seed: int
     top: int
     goal: Goal.ValueType
+    labels: Mapping[str, str]
+    # 0 for the best images, however alike.
+    variants: int
+    size: Size | None
+    rules: Rulebook
+    # The service that checks images for safety, or "off".
+    safety_by: str
+    # Whether the gate or the variants need each image's embedding.
+    embeds_images: bool
+    # Whether the rules changed the start prompt.
+    start_was_mended: bool
 
     @property
     def brief(self) -> str:
@@ -102,7 +114,11 @@ class Plan:
         if self.strategy.rewrites or not self.start:
             needed.append("proposer" + VISION * bool(self.references))
         needed += ["proposer" + REWRITER] * self.strategy.uses_rewriter
-        return tuple(dict.fromkeys(needed + ["embedder"] * self.strategy.compares_texts))
+        needed += ["embedder"] * (self.strategy.compares_texts or self.embeds_images)
+        rules = self.rules.rules
+        asks = rules.must_show or rules.must_not_show or self.safety_by == "judge"
+        needed += ["judge"] * bool(asks or self.rules.reads_lettering)
+        return tuple(dict.fromkeys(needed))
 
     @property
     def unused_settings(self) -> list[str]:
@@ -132,8 +148,13 @@ class Plan:
         return FRESH_SEEDS + self.search_seed(number)
 
 
-def plan_run(request: OptimizeRequest, profile: Profile, seconds_left: float | None = None) -> Plan:
-    """`seconds_left` is the caller's own gRPC deadline."""
+def plan_run(
+    request: OptimizeRequest,
+    profile: Profile,
+    seconds_left: float | None = None,
+    limit: Budget | None = None,
+) -> Plan:
+    """`seconds_left` is the caller's own gRPC deadline, and `limit` its tenant's on any run."""
     references = list(request.references)
     if references and not request.brief and (request.checks or request.scorer not in ("", "auto")):
         raise invalid("a scorer and checks are for a brief; give one, or leave them out")
@@ -142,26 +163,46 @@ def plan_run(request: OptimizeRequest, profile: Profile, seconds_left: float | N
     rubric = plan_scoring(request, profile) if request.brief or not references else None
     if request.start_prompt:
         limits.require_text("the start prompt", request.start_prompt)
-    top = request.top if request.HasField("top") else DEFAULT_TOP
-    limits.require_range("top", top, 1, MAX_TOP)
+    limits.require_labels(request.labels)
     if request.goal not in Goal.values():
         raise invalid(f"the goal must be one of {', '.join(Goal.keys()[1:])}")
     strategies = _strategies(references)
     kind = "reference strategy" if references else "strategy"
     strategy_name = _choose(kind, request.strategy or next(iter(strategies)), strategies)
+    safety_by, sees = _safety_by(profile), not profile.embedder.base_url
+    rules = Rulebook(request.rules, request.brief, is_guarded=safety_by != "off")
+    rules.require_safe("the brief", request.brief)
+    given = request.start_prompt.strip() or ("" if references else request.brief.strip())
+    start = given and rules.first_prompt("the start prompt", given)
+    top, variants = images_listed(request)
     return Plan(
         rubric=rubric,
         references=references,
         judging=plan_judging(request, profile) if references else None,
-        start=request.start_prompt.strip() or ("" if references else request.brief.strip()),
+        start=start,
         strategy_name=strategy_name,
         settings=_settings(request.settings, strategies[strategy_name].defaults),
         flexible=not request.settings.HasField("images_per_rewrite"),
-        budget=_budget(request.budget, profile, seconds_left),
+        budget=settle_budget(request.budget, profile, seconds_left, limit),
         seed=request.seed if request.HasField("seed") else secrets.randbits(31),
         top=top,
         goal=request.goal or Goal.GOAL_PROMPT,
+        labels=dict(request.labels),
+        variants=variants,
+        size=parse_size(request.size) if request.size else None,
+        rules=rules,
+        safety_by=safety_by,
+        embeds_images=safety_by == "embedder" or bool(variants and sees),
+        start_was_mended=start != given,
     )
+
+
+def images_listed(request: OptimizeRequest) -> tuple[int, int]:
+    """How many of the best, and how many variants in their place."""
+    for name in ("top", "variants"):
+        if request.HasField(name):
+            limits.require_range(name, getattr(request, name), 1, limits.MAX_TOP)
+    return request.variants or request.top or DEFAULT_TOP, request.variants
 
 
 def plan_scoring(request: OptimizeRequest | ScoreRequest, profile: Profile) -> Rubric:
@@ -176,12 +217,18 @@ def plan_scoring(request: OptimizeRequest | ScoreRequest, profile: Profile) -> R
     if request.checks and not SCORERS[name].uses_checks:
         others = ", ".join(other for other, scorer in SCORERS.items() if scorer.uses_checks)
         raise invalid(f"the scorer {name} asks no checks; leave them out or use one of {others}")
-    scorer = SCORERS[name]
-    if profile.embedder.base_url and "embedder" in scorer.viewers:
-        if scorer is not Auto:
-            raise invalid(f"the scorer {name} needs an embedder that sees images; use auto or dsg")
-        scorer = JudgeOnlyAuto
+    if name not in scorers_for(profile):
+        raise invalid(f"the scorer {name} needs an embedder that sees images; use auto or dsg")
+    scorer = JudgeOnlyAuto if profile.embedder.base_url and SCORERS[name] is Auto else SCORERS[name]
     return Rubric(Brief(request.brief.strip(), list(request.checks)), name, scorer)
+
+
+def scorers_for(profile: Profile) -> list[str]:
+    return [
+        name
+        for name, scorer in SCORERS.items()
+        if scorer is Auto or not (profile.embedder.base_url and "embedder" in scorer.viewers)
+    ]
 
 
 def plan_judging(request: OptimizeRequest | CompareRequest, profile: Profile) -> Judging:
@@ -191,6 +238,12 @@ def plan_judging(request: OptimizeRequest | CompareRequest, profile: Profile) ->
     if name not in ("auto", *allowed):
         raise invalid("the profile's [judge] takes no duels; it needs a VLM and duels = true")
     return Judging(allowed, chosen=False) if name == "auto" else Judging((name,), chosen=True)
+
+
+def _safety_by(profile: Profile) -> str:
+    if profile.safety.by in ("auto", "embedder"):
+        return "judge" if profile.embedder.base_url else "embedder"
+    return profile.safety.by
 
 
 def _strategies(references: Sequence[bytes]) -> dict[str, type[Strategy]]:
@@ -213,20 +266,3 @@ def _settings(asked: SearchSettings, defaults: Settings) -> Settings:
         if not set(given["additions"]) <= set(Addition.values()[1:]):
             raise invalid(f"an addition must be one of {', '.join(Addition.keys()[1:])}")
     return replace(defaults, **given)
-
-
-def _budget(asked: Budget, profile: Profile, seconds_left: float | None) -> Budget:
-    given = {field.name: value for field, value in asked.ListFields()}
-    if "deadline" in given:
-        given["deadline"] = asked.deadline.ToNanoseconds() / 1e9
-    for name, limit in given.items():
-        if not (math.isfinite(limit) and limit >= 0) or (name == "deadline" and not limit):
-            raise invalid(f"{name} must be a positive number, not {limit:g}")
-    chosen = given or profile.budget.model_dump(exclude_none=True)
-    if "max_cost" in chosen and profile.prices == Prices():
-        raise invalid("max_cost needs prices; add [prices] to the profile, or limit images instead")
-    deadlines = [s for s in (chosen.pop("deadline", None), seconds_left) if s is not None]
-    budget = Budget(**chosen)
-    if deadlines:
-        budget.deadline.FromMilliseconds(max(1, round(min(deadlines) * 1000)))
-    return budget

@@ -8,25 +8,22 @@ from onbrief.services.profile import Profile
 from onbrief.services.runtime.tasks import gather_all
 from onbrief.v1.common_pb2 import Score
 from onbrief.v1.optimizer_pb2 import CompareRequest, CompareResponse, ScoreResponse
-from onbrief.v1.run_pb2 import Budget
 
 from .calls import Calls
 from .graders import BriefGrader
 from .intake import numbered, take_in
 from .likeness.panel import Panel
-from .mesh import Mesh
 from .plan import Rubric, plan_judging
 
 
 async def score_images(
-    rubric: Rubric, files: Sequence[bytes], mesh: Mesh, profile: Profile
+    rubric: Rubric, files: Sequence[bytes], calls: Calls, profile: Profile
 ) -> ScoreResponse:
-    calls = Calls(mesh, Budget(), profile)
     # All are read before any is judged, so that one bad file wastes nothing.
     images = await take_in(numbered("image", files))
     grader = BriefGrader(rubric, calls)
     await calls.pin_models(rubric.roles)
-    await grader.prepare()
+    await grader.prepare(calls.decompose)
     slots = asyncio.Semaphore(profile.orchestrator.concurrency)
 
     async def score(image: bytes) -> Score:
@@ -37,8 +34,10 @@ async def score_images(
     return ScoreResponse(scores=scores, judge=grader.name, usage=calls.usage(), notes=calls.notes)
 
 
-async def compare_images(request: CompareRequest, mesh: Mesh, profile: Profile) -> CompareResponse:
-    judging, calls = plan_judging(request, profile), Calls(mesh, Budget(), profile)
+async def compare_images(
+    request: CompareRequest, calls: Calls, profile: Profile
+) -> CompareResponse:
+    judging = plan_judging(request, profile)
     if not (request.a and request.b):
         raise invalid("a comparison needs two images, a and b")
     *references, a, b = await take_in(

@@ -1,95 +1,207 @@
 """OptimizerService."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
 
 import grpc
 
+from onbrief.rpc import limits
 from onbrief.rpc.errors import OnbriefError, Reason, invalid
-from onbrief.rpc.limits import require_image_count
-from onbrief.services.profile import MODEL_SERVICES, Profile
+from onbrief.services.profile import (
+    MODEL_SERVICES,
+    ROLES,
+    MeshSettings,
+    Prices,
+    Profile,
+    service_of,
+)
+from onbrief.services.runtime.caller import TENANT
 from onbrief.services.runtime.service import Service
 from onbrief.v1 import optimizer_pb2 as pb
 from onbrief.v1 import optimizer_pb2_grpc
-from onbrief.v1.run_pb2 import RUN_STATE_FAILED, STOP_REASON_DEADLINE, Event, Image, Run
+from onbrief.v1.run_pb2 import RUN_STATE_FAILED, Budget, Event, Image, Run, StopReason
 
+from .budgets import settle_budget
+from .calls import Calls
 from .diagnosis import diagnose
+from .durable.stored import StoredRuns
+from .inline import InlineRuns
+from .ledger import Exhausted, unit_prices
 from .mesh import GrpcMesh
-from .plan import plan_run, plan_scoring
-from .runs import Runs
+from .plan import plan_run, plan_scoring, scorers_for
 from .scoring import compare_images, score_images
+from .storage import reading, replicas
+from .tenants import Tenant, Tenants
+
+DEFAULT_PAGE_SIZE = 50
+# A run that failed so is still an answer: it says what was spent, and what the rules stopped.
+ANSWERS = (StopReason.STOP_REASON_DEADLINE, StopReason.STOP_REASON_NOTHING_PASSED)
 
 
 class Orchestrator(Service, optimizer_pb2_grpc.OptimizerServiceServicer):
     name = "orchestrator"
     api = "onbrief.v1.OptimizerService"
 
-    def __init__(self, profile: Profile, addresses: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        profile: Profile,
+        addresses: Mapping[str, str],
+        is_replica: bool = False,
+        tls: MeshSettings | None = None,
+    ) -> None:
         super().__init__(profile.orchestrator.capacity)
         self._profile = profile
-        self._mesh = GrpcMesh(addresses)
+        # A command's own orchestrator has one caller, who is its owner.
+        tenants = profile.orchestrator.tenants if is_replica else None
+        self._tenants = Tenants(tenants, has_prices=profile.prices != Prices())
+        self.checks_tokens = bool(tenants)
+        self._mesh = GrpcMesh(addresses, tls)
+        self._stored = StoredRuns(self._mesh, profile, is_replica)
+        self._inline = InlineRuns(self._mesh, profile, self._stored.daybook)
+        self._archive, self._database = self._stored.archive, self._stored.archive.database
         self.resources.push_async_callback(self._mesh.close)
-        self._runs = Runs(self._mesh, profile)
+        self.resources.push_async_callback(self._stored.close)
 
     def register(self, server: grpc.aio.Server) -> None:
         optimizer_pb2_grpc.add_OptimizerServiceServicer_to_server(self, server)
 
     async def load(self) -> None:
-        """Nothing: it stays up while a model service is down, so that runs can still be read."""
+        """It needs neither a model service nor the database, so each can fail without the rest."""
+        await self._mesh.listed()
+        self._stored.start()
+
+    def identify(self, headers: Mapping[str, str]) -> str:
+        return self._tenants.identify(headers)
+
+    def admit(self, tenant: str) -> None:
+        self._tenants.count_call(tenant)
 
     async def drain(self, grace: float) -> None:
-        await self._runs.drain(grace)
+        await asyncio.gather(self._stored.leave(grace), self._inline.drain(grace))
+
+    @property
+    def _caller(self) -> Tenant:
+        return self._tenants.named(TENANT.get())
 
     async def Optimize(
         self, request: pb.OptimizeRequest, context: grpc.aio.ServicerContext[Any, Any]
     ) -> Run:
-        plan = plan_run(request, self._profile, context.time_remaining())
-        live = await self._runs.start(plan, keep=False)
-        try:
-            run = (await live.finished()).snapshot(with_files=True)
-        finally:
-            # Spends no more for a caller who has gone.
-            live.driver.cancel()
-        if run.state == RUN_STATE_FAILED and run.stop_reason != STOP_REASON_DEADLINE:
+        plan = plan_run(request, self._profile, context.time_remaining(), self._caller.run_limit)
+        run = await self._inline.run(plan, self._caller)
+        if run.state == RUN_STATE_FAILED and run.stop_reason not in ANSWERS:
             raise OnbriefError.from_failure(run.error)
         return run
 
     async def CreateRun(self, request: pb.CreateRunRequest, context: object) -> Run:
-        live = await self._runs.start(plan_run(request.request, self._profile), keep=True)
-        return live.driver.journal.snapshot()
+        limits.require_entry("the request id", request.request_id)
+        return await self._stored.create(request, self._caller)
 
     async def GetRun(self, request: pb.GetRunRequest, context: object) -> Run:
-        return self._runs.journal(request.id).snapshot()
+        return await self._get(request.id)
 
     async def WatchRun(self, request: pb.WatchRunRequest, context: object) -> AsyncIterator[Event]:
         if request.after < 0:
             raise invalid(f"after must be an event's number, not {request.after}")
-        async for event in self._runs.journal(request.id).watch(request.after):
+        async for event in self._archive.watch(TENANT.get(), request.id, request.after):
             yield event
 
     async def CancelRun(self, request: pb.CancelRunRequest, context: object) -> Run:
-        return (await self._runs.cancel(request.id)).snapshot()
+        await self._stored.cancel([(await self._get(request.id)).id])
+        return await self._get(request.id)
+
+    async def ListRuns(self, request: pb.ListRunsRequest, context: object) -> pb.ListRunsResponse:
+        size = request.page_size or DEFAULT_PAGE_SIZE
+        limits.require_range("the page size", size, 1, limits.MAX_PAGE_SIZE)
+        limits.require_labels(request.labels)
+        runs, token = await self._database.run(
+            reading.page, TENANT.get(), request.labels, size, request.page_token
+        )
+        return pb.ListRunsResponse(runs=runs, next_page_token=token)
+
+    async def DeleteRun(self, request: pb.DeleteRunRequest, context: object) -> pb.Affected:
+        await self._stored.delete([(await self._get(request.id)).id])
+        return pb.Affected(runs=1)
+
+    async def DeleteRuns(self, request: pb.DeleteRunsRequest, context: object) -> pb.Affected:
+        if not request.labels:
+            raise invalid("give a label; deleting every run takes more than an empty request")
+        run_ids = await self._find(TENANT.get(), request.labels, unfinished=False)
+        await self._stored.delete(run_ids)
+        return pb.Affected(runs=len(run_ids))
+
+    async def CancelRuns(self, request: pb.CancelRunsRequest, context: object) -> pb.Affected:
+        if not (request.labels or request.tenant):
+            raise invalid("give a label or a tenant")
+        if request.tenant not in ("", TENANT.get()):
+            self._require_operator("cancel another tenant's runs")
+        limits.require_entry("the tenant", request.tenant)
+        tenant = request.tenant or (None if self._caller.operator else TENANT.get())
+        run_ids = await self._find(tenant, request.labels, unfinished=True)
+        await self._stored.cancel(run_ids)
+        return pb.Affected(runs=len(run_ids))
+
+    async def SetQueue(self, request: pb.Queue, context: object) -> pb.Queue:
+        self._require_operator("pause the queue")
+        await self._database.run(replicas.set_paused, request.paused)
+        return request
 
     async def GetImage(self, request: pb.GetImageRequest, context: object) -> Image:
-        for image in self._runs.journal(request.run_id).snapshot(with_files=True).images:
-            if image.id == request.id:
-                return image
-        raise OnbriefError(
-            Reason.NOT_FOUND,
-            f"the run lists no image {request.id[:40]!r}; it keeps only its best, named by GetRun",
-        )
+        return await self._archive.image(TENANT.get(), request.run_id, request.id)
 
     async def Score(self, request: pb.ScoreRequest, context: object) -> pb.ScoreResponse:
         rubric = plan_scoring(request, self._profile)
-        require_image_count(request.images)
-        return await score_images(rubric, request.images, self._mesh, self._profile)
+        limits.require_image_count(request.images)
+        async with self._charged() as calls:
+            return await score_images(rubric, request.images, calls, self._profile)
 
     async def Compare(self, request: pb.CompareRequest, context: object) -> pb.CompareResponse:
-        return await compare_images(request, self._mesh, self._profile)
+        async with self._charged() as calls:
+            return await compare_images(request, calls, self._profile)
 
     async def Diagnose(self, request: pb.DiagnoseRequest, context: object) -> pb.DiagnoseResponse:
         if not set(request.services) <= set(MODEL_SERVICES):
             raise invalid(f"a service must be one of {', '.join(MODEL_SERVICES)}")
         services = dict.fromkeys(request.services or MODEL_SERVICES)
-        found = [await diagnose(service, self._mesh, self._profile) for service in services]
+        async with self._charged() as calls:
+            found = [await diagnose(service, calls, self._profile) for service in services]
         return pb.DiagnoseResponse(services=found)
+
+    async def GetTerms(self, request: pb.GetTermsRequest, context: object) -> pb.Terms:
+        calls, limit = Calls(self._mesh, Budget(), self._profile), self._caller.run_limit
+        for service in self._mesh.services:
+            await calls.pin_models([role for role in ROLES if service_of(role) == service])
+        return pb.Terms(
+            models=calls.models,
+            default_budget=settle_budget(Budget(), self._profile, limit=limit),
+            run_limit=limit,
+            scorers=scorers_for(self._profile),
+            prices={name: float(p) for name, p in unit_prices(self._profile.prices).items() if p},
+        )
+
+    async def _get(self, run_id: str) -> Run:
+        return await self._database.run(reading.get, TENANT.get(), run_id)
+
+    async def _find(
+        self, tenant: str | None, labels: Mapping[str, str], unfinished: bool
+    ) -> list[str]:
+        limits.require_labels(labels)
+        return await self._database.run(reading.ids, tenant, labels, unfinished)
+
+    def _require_operator(self, action: str) -> None:
+        if not self._caller.operator:
+            raise OnbriefError(Reason.NOT_ALLOWED, f"only an operator may {action}")
+
+    @asynccontextmanager
+    async def _charged(self) -> AsyncIterator[Calls]:
+        """A call that is not a run is held to the same limits as one."""
+        budget, daily = self._caller.run_limit, self._caller.daily_limits
+        calls = Calls(self._mesh, budget, self._profile)
+        try:
+            async with self._stored.daybook.setting_aside(TENANT.get(), daily, budget, calls.usage):
+                yield calls
+        except Exhausted as short:
+            raise OnbriefError(
+                Reason.OVER_LIMIT, f"this needs more than the tenant's max_{short.resource}"
+            ) from None

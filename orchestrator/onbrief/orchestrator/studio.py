@@ -1,19 +1,27 @@
-"""Draws, scores and compares a run's images, each at most once, and writes down what happened."""
+"""Draws, checks, scores and compares a run's images, each at most once, and writes it down."""
 
 import asyncio
 from collections import Counter
+from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.runs import UNCHECKED
+from onbrief.services.runtime import metrics
 from onbrief.v1.common_pb2 import Score
-from onbrief.v1.run_pb2 import Duel, Event, Image
+from onbrief.v1.generator_pb2 import GenerateRequest
+from onbrief.v1.run_pb2 import Decomposition, Duel, Event, Image, Position, Rating, Rejection
 
 from .calls import Calls
-from .graders import Grader, ReferenceGrader, image_id
+from .examiners import Examiners
+from .graders import ReferenceGrader
 from .journal import Journal
-from .ledger import IMAGE, Amount, Hold
+from .ledger import FREE, IMAGE, Hold
 from .memo import Memo
 from .pace import Pace
+from .past import Past
+from .plan import Plan
+from .shelf import Shelf, image_id
 
 # A rewrite that meets one of these is dropped, and the run goes on.
 DROPPED = {
@@ -23,33 +31,39 @@ DROPPED = {
 
 
 class Shot(NamedTuple):
-    id: str
+    # None if it broke a rule. It then scores 0 and loses its duels, which the search learns from.
+    image: Image | None
     score: Score
-    # Kept only where there are references, since only duels look at an image again.
-    file: bytes
-
-
-def trial_cost(grader: Grader) -> Amount:
-    return IMAGE + grader.cost
 
 
 class Studio:
-    def __init__(self, calls: Calls, grader: Grader, journal: Journal) -> None:
-        self.trial_pace = Pace()
-        self.duel_pace = Pace()
+    def __init__(
+        self,
+        plan: Plan,
+        calls: Calls,
+        examiners: Examiners,
+        journal: Journal,
+        past: Past,
+        shelf: Shelf,
+    ) -> None:
+        self.trial_pace, self.duel_pace = Pace(), Pace()
         self.dropped = Counter[str]()
-        # Drawing does not wait for this, so that even a short deadline yields an image.
-        self._grader_ready = asyncio.Event()
-        self._calls = calls
-        self._grader = grader
-        self._journal = journal
-        self._shots = Memo[tuple[str, int], Shot | None]()
-        self._duels = Memo[tuple[str, str, bool], float]()
-        self._ratings = Memo[tuple[str, int], float]()
+        self.shots = Memo[tuple[str, int], Shot | None]()
+        self._plan, self._calls, self._examiners = plan, calls, examiners
+        self._journal, self._past, self._shelf = journal, past, shelf
+        # Drawing waits for neither, and checking not for the grader, whose proposer is slow. So
+        # even a short deadline yields an image.
+        self._gates_ready, self._grader_ready = asyncio.Event(), asyncio.Event()
+        self._duels, self._ratings = Memo(past.duels), Memo(past.ratings)
         self._scored: set[str] = set()
+        self._in_hand = Counter[str]()
 
-    async def prepare(self) -> None:
-        await self._grader.prepare()
+    async def prepare_gates(self) -> None:
+        await self._examiners.gates.prepare()
+        self._gates_ready.set()
+
+    async def prepare_grader(self) -> None:
+        await self._examiners.grader.prepare(self._decompose)
         self._grader_ready.set()
 
     def seconds_to_measure(self, seeds: int) -> float:
@@ -57,72 +71,161 @@ class Studio:
 
     async def shoot(self, prompt: str, seed: int) -> Shot | None:
         """None if the prompt could not be drawn, through no fault of a service."""
-        return await self._shots.once((prompt, seed), lambda: self._shoot(prompt, seed))
+        return await self.shots.once((prompt, seed), lambda: self._shoot(prompt, seed))
+
+    async def file_of(self, shot: Shot) -> bytes:
+        return await self._shelf.get(shot.image.id) if shot.image else b""
 
     async def rate(self, shot: Shot, reference: int) -> float:
-        return await self._ratings.once(
-            (shot.id, reference), lambda: self._comparer().rate(shot.file, reference)
-        )
+        if not shot.image:
+            return 0
+        name = shot.image.id
+
+        async def ask() -> float:
+            rating = await (await self._comparer()).rate(await self.file_of(shot), reference)
+            self._journal.record(
+                Event(rated=Rating(image=name, reference=reference, rating=rating))
+            )
+            return rating
+
+        return await self._ratings.once((name, reference), ask)
 
     async def duel(self, a: Shot, b: Shot, both_orders: bool) -> float:
+        if not (a.image and b.image):
+            return 0.5 + (bool(a.image) - bool(b.image)) / 2
+        duel = Duel(a=a.image.id, b=b.image.id, both_orders=both_orders)
+
         async def fight() -> float:
+            comparer = await self._comparer()
             with self.duel_pace.working():
-                chance = await self._comparer().duel(a.file, b.file, both_orders)
+                files = await self.file_of(a), await self.file_of(b)
+                duel.probability_a = await comparer.duel(*files, both_orders)
             self.duel_pace.count(1 + both_orders)
-            self._journal.record(Event(duel=Duel(a=a.id, b=b.id, probability_a=chance)))
-            return chance
+            self._journal.record(Event(duel=duel))
+            return duel.probability_a
 
-        if both_orders and a.id > b.id:
+        if both_orders and duel.a > duel.b:
             return 1 - await self.duel(b, a, both_orders)
-        return await self._duels.once((a.id, b.id, both_orders), fight)
+        return await self._duels.once((duel.a, duel.b, both_orders), fight)
 
-    def _comparer(self) -> ReferenceGrader:
-        assert isinstance(self._grader, ReferenceGrader)
-        return self._grader
+    async def _comparer(self) -> ReferenceGrader:
+        await self._grader_ready.wait()
+        assert isinstance(self._examiners.grader, ReferenceGrader)
+        return self._examiners.grader
+
+    async def _decompose(self, brief: str) -> Decomposition:
+        if not (parts := self._past.decomposition):
+            parts = await self._calls.decompose(brief)
+            self._journal.record(Event(decomposed=parts))
+        return parts
 
     async def _shoot(self, prompt: str, seed: int) -> Shot | None:
+        earlier = self._past.take(prompt, seed) or Event()
+        if earlier.HasField("scored") or earlier.HasField("rejected"):
+            return self._shot_in(earlier)
+        has_passed = earlier.HasField("passed")
+        image: Image | None = earlier.passed if has_passed else earlier.drawn
         # Judging is held for along with drawing, so that no image is bought that cannot be judged.
-        with self._calls.ledger.hold(trial_cost(self._grader)) as hold:
-            drawn = await self._draw(prompt, seed, hold)
-            if drawn is None:
-                return None
-            image, file = drawn
-            self._journal.record(Event(drawn=image), file)
-            await self._grader_ready.wait()
+        cost = self._examiners.trial_cost - (IMAGE if earlier.number else FREE)
+        async with AsyncExitStack() as stack:
+            hold = stack.enter_context(self._calls.ledger.hold(cost))
             with self.trial_pace.working():
-                score = await self._grader.score(file, hold)
+                await stack.enter_async_context(self._shelf.room_for_one())
+                if image and image.id:
+                    file = await self._shelf.get(image.id)
+                else:
+                    image, file = await self._draw(prompt, seed, hold)
+            if not image:
+                return None
+            self._in_hand[image.id] += 1
+            stack.callback(self._put_down, image.id)
+            rejection = None if has_passed else await self._check(image, file, hold)
+            ending = rejection or await self._score(image, file, hold)
+            self._journal.record(ending)
         # Fresh seeds will bring few repeats, so the free ones must not flatter the pace.
         self.trial_pace.count(image.id not in self._scored)
         self._scored.add(image.id)
-        image.MergeFrom(Image(score=score.score, checks=score.checks))
-        self._journal.record(Event(scored=image), file)
-        return Shot(image.id, score, file if isinstance(self._grader, ReferenceGrader) else b"")
+        return self._shot_in(ending)
 
-    async def _draw(self, prompt: str, seed: int, hold: Hold) -> tuple[Image, bytes] | None:
-        is_start = prompt == self._journal.run.start_prompt
+    def _shot_in(self, ending: Event) -> Shot:
+        if ending.HasField("scored"):
+            return Shot(
+                ending.scored, Score(score=ending.scored.score, checks=ending.scored.checks)
+            )
+        return Shot(
+            None, Score(score=0, checks=self._examiners.gates.checks(ending.rejected.rules))
+        )
+
+    async def _check(self, image: Image, file: bytes, hold: Hold) -> Event | None:
+        """Its rejection, if it is rejected."""
+        await self._gates_ready.wait()
         try:
             with self.trial_pace.working():
-                drawn = await self._calls.generate(prompt, seed, hold)
+                broken = await self._examiners.gates.broken_by(file, hold)
+        except OnbriefError:
+            self._journal.record(Event(rejected=Rejection(rules=[UNCHECKED], image=image)))
+            raise
+        if broken:
+            metrics.REJECTED.inc()
+            return Event(rejected=Rejection(rules=broken, image=image))
+        self._journal.record(Event(passed=image))
+        return None
+
+    async def _score(self, image: Image, file: bytes, hold: Hold) -> Event:
+        await self._grader_ready.wait()
+        with self.trial_pace.working():
+            score = await self._examiners.grader.score(file, hold)
+            if self._plan.variants:
+                vector = await self._examiners.position(file, hold)
+                self._journal.record(Event(placed=Position(image=image.id, vector=vector)))
+        scored = Image(score=score.score, checks=[*score.checks, *self._examiners.gates.checks(())])
+        scored.MergeFrom(image)
+        return Event(scored=scored)
+
+    def _put_down(self, image: str) -> None:
+        self._in_hand -= Counter([image])
+        # Only duels look at an image again.
+        if not self._plan.references:
+            listed = (*self._journal.run.images, *self._journal.pool.images)
+            self._shelf.keep_only({*self._in_hand, *(each.id for each in listed)})
+
+    async def _draw(self, prompt: str, seed: int, hold: Hold) -> tuple[Image | None, bytes]:
+        is_start, rules = prompt == self._journal.run.start_prompt, self._plan.rules.rules
+        width, height = self._plan.size or (0, 0)
+        request = GenerateRequest(
+            prompt=prompt,
+            seed=seed,
+            width=width,
+            height=height,
+            negative_prompt=rules.negative_prompt,
+            logo=rules.logo,
+        )
+        try:
+            drawn = await self._calls.generate(request, hold)
         except OnbriefError as error:
             if is_start or error.reason not in DROPPED:
                 raise
             self.dropped[DROPPED[error.reason]] += 1
-            return None
-        if drawn.note and is_start:
-            self._journal.note(drawn.note)
-        if drawn.blank and not self._journal.run.images:
+            return None, b""
+        self._past.catch_up()
+        for note in drawn.note.splitlines() if is_start else ():
+            self._journal.note(note)
+        if drawn.blank and not (self._journal.run.images or self._in_hand or self._scored):
             raise OnbriefError(
                 Reason.BAD_REPLY,
                 "the generator returns black images; check its safety filter and its precision",
             )
         if drawn.blank:
             self._journal.note("Some images came back black. They were charged and left out.")
-            return None
+            return None, b""
         image = Image(
             id=image_id(drawn.image),
             prompt=prompt,
             seed=seed,
             width=drawn.width,
             height=drawn.height,
+            model=drawn.model,
         )
+        await self._shelf.put(image.id, drawn.image)
+        self._journal.record(Event(drawn=image))
         return image, drawn.image

@@ -12,14 +12,16 @@ from onbrief.v1.proposer_pb2 import (
     RewriteRequest,
     ScoredPrompt,
 )
-from onbrief.v1.run_pb2 import Event, Round
+from onbrief.v1.run_pb2 import Event, Rejection, Round
 
 from .calls import Calls
-from .graders import Grader
+from .examiners import Examiners
 from .journal import Journal
 from .ledger import times
 from .pace import Pace
+from .past import Past
 from .plan import Plan
+from .shelf import Shelf
 from .strategies.work import (
     UNSCORED,
     Caption,
@@ -31,14 +33,14 @@ from .strategies.work import (
     Trial,
     Work,
 )
-from .studio import Shot, Studio, trial_cost
+from .studio import Shot, Studio
 
 # Turns a trial's number into its seed.
 Seeds = Callable[[int], int]
 
 
 def caption_request(plan: Plan) -> CaptionRequest:
-    return CaptionRequest(references=plan.references, brief=plan.brief)
+    return CaptionRequest(references=plan.references, brief=plan.rules.cleaned(plan.brief))
 
 
 def history_of(work: Rewrite) -> list[ScoredPrompt]:
@@ -48,9 +50,16 @@ def history_of(work: Rewrite) -> list[ScoredPrompt]:
     ]
 
 
+def _brief_to_rewrite(plan: Plan, start: str) -> str:
+    # A strategy that rewrites once rewrites where the caller said to begin.
+    if plan.strategy.uses_rewriter:
+        return start
+    return plan.rules.cleaned(plan.brief) or ("" if plan.references else start)
+
+
 def rewrite_request(plan: Plan, start: str, work: Rewrite) -> RewriteRequest:
     return RewriteRequest(
-        brief=plan.brief,
+        brief=_brief_to_rewrite(plan, start),
         history=history_of(work),
         count=work.count,
         temperature=plan.settings.temperature,
@@ -64,14 +73,20 @@ def rewrite_request(plan: Plan, start: str, work: Rewrite) -> RewriteRequest:
 
 
 class Worker:
-    def __init__(self, plan: Plan, calls: Calls, grader: Grader, journal: Journal) -> None:
-        self.studio = Studio(calls, grader, journal)
+    def __init__(
+        self,
+        plan: Plan,
+        calls: Calls,
+        examiners: Examiners,
+        journal: Journal,
+        past: Past,
+        shelf: Shelf,
+    ) -> None:
+        self.studio = Studio(plan, calls, examiners, journal, past, shelf)
         self.rewrite_pace = Pace()
-        self._plan = plan
-        self._calls = calls
-        self._grader = grader
-        self._journal = journal
-        self._asked, self._answered = count(1), count(1)
+        self._plan, self._calls, self._examiners = plan, calls, examiners
+        self._journal, self._past = journal, past
+        self._asked, self._answered = count(1), count(len(past.rounds) + 1)
 
     async def do(self, work: Work[Any], seeds: Seeds) -> object:
         """None where an image that it needs could not be drawn."""
@@ -100,33 +115,53 @@ class Worker:
                 return (rows[1:] @ rows[0]).tolist()
             case Caption():
                 caption = await self._calls.caption(caption_request(self._plan))
+                caption = self._plan.rules.first_prompt("the references' caption", caption)
                 self._journal.record(Event(captioned=caption))
                 return caption
         raise TypeError(work)
 
     async def _rewrite(self, work: Rewrite, attempt: Shot | None) -> list[str]:
+        number = next(self._asked)
+        if self._past.rounds:
+            return list(self._past.rounds.popleft().prompts)
         # Prompts are worth no tokens unless at least one of them can be tried.
-        one_candidate = times(trial_cost(self._grader), self._plan.settings.images_per_rewrite)
+        one_candidate = times(self._examiners.trial_cost, self._plan.settings.images_per_rewrite)
         with self._calls.ledger.hold(one_candidate):
             start = self._journal.run.start_prompt
             request = rewrite_request(self._plan, start, work)
-            request.seed = self._plan.search_seed(next(self._asked))
+            request.seed = self._plan.search_seed(number)
             if attempt:
-                request.history[-1].image = attempt.file
+                request.history[-1].image = await self.studio.file_of(attempt)
             with self.rewrite_pace.working(), self.studio.trial_pace.disturbed():
-                prompts = await self._calls.rewrite(request)
+                prompts = self._allowed(await self._calls.rewrite(request))
         self.rewrite_pace.count(1)
         parent = work.history[-1].prompt if work.history else self._plan.brief or start
         answer = Round(number=next(self._answered), prompts=prompts, parent=parent)
         self._journal.record(Event(round=answer))
         return prompts
 
+    def _allowed(self, prompts: list[str]) -> list[str]:
+        allowed = []
+        for prompt in dict.fromkeys(map(self._plan.rules.completed, prompts)):
+            if broken := self._plan.rules.broken_by_prompt(prompt):
+                self._journal.record(Event(rejected=Rejection(rules=broken)))
+            else:
+                allowed.append(prompt)
+        return allowed
+
     async def _critique(self, work: Critique) -> str:
+        if self._past.critiques:
+            return self._past.critiques.popleft()
         request = CritiqueRequest(
             references=self._plan.references,
             leader=work.leader,
             losers=work.losers,
             hard_pairs=[PromptPair(first=a, second=b) for a, b in work.hard_pairs],
         )
-        with self._calls.ledger.hold(trial_cost(self._grader)), self.studio.trial_pace.disturbed():
-            return await self._calls.critique(request)
+        with (
+            self._calls.ledger.hold(self._examiners.trial_cost),
+            self.studio.trial_pace.disturbed(),
+        ):
+            feedback = await self._calls.critique(request)
+        self._journal.record(Event(critique=feedback))
+        return feedback

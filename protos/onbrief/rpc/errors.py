@@ -1,5 +1,6 @@
 """The one error type, and its trip across gRPC."""
 
+import re
 from datetime import timedelta
 from enum import StrEnum
 
@@ -29,15 +30,23 @@ class Reason(StrEnum):
     BUDGET_TOO_SMALL = "BUDGET_TOO_SMALL", StatusCode.INVALID_ARGUMENT
     TEXT_TOO_LONG = "TEXT_TOO_LONG", StatusCode.INVALID_ARGUMENT
     REFUSED = "REFUSED", StatusCode.INVALID_ARGUMENT
+    OVER_LIMIT = "OVER_LIMIT", StatusCode.INVALID_ARGUMENT
+    REQUEST_ID_REUSED = "REQUEST_ID_REUSED", StatusCode.INVALID_ARGUMENT
+    UNAUTHENTICATED = "UNAUTHENTICATED", StatusCode.UNAUTHENTICATED
+    NOT_ALLOWED = "NOT_ALLOWED", StatusCode.PERMISSION_DENIED
     NOT_FOUND = "NOT_FOUND", StatusCode.NOT_FOUND
     OVERLOADED = "OVERLOADED", StatusCode.RESOURCE_EXHAUSTED
+    QUOTA = "QUOTA", StatusCode.RESOURCE_EXHAUSTED
+    STORAGE = "STORAGE", StatusCode.UNAVAILABLE
     NOT_READY = "NOT_READY", StatusCode.UNAVAILABLE
     UNREACHABLE = "UNREACHABLE", StatusCode.UNAVAILABLE
     TIMED_OUT = "TIMED_OUT", StatusCode.DEADLINE_EXCEEDED
     MODEL_UNAVAILABLE = "MODEL_UNAVAILABLE", StatusCode.FAILED_PRECONDITION
     NO_JUDGE = "NO_JUDGE", StatusCode.FAILED_PRECONDITION
+    NOTHING_PASSED = "NOTHING_PASSED", StatusCode.FAILED_PRECONDITION
     CANNOT_START = "CANNOT_START", StatusCode.FAILED_PRECONDITION
     MODEL_CHANGED = "MODEL_CHANGED", StatusCode.ABORTED
+    KEPT_CRASHING = "KEPT_CRASHING", StatusCode.ABORTED
     BAD_REPLY = "BAD_REPLY", StatusCode.INTERNAL
     INTERNAL = "INTERNAL", StatusCode.INTERNAL
 
@@ -83,6 +92,12 @@ class OnbriefError(Exception):
             return raised
         peer = f"the {service} at {address}"
         match error.code():
+            case StatusCode.UNAVAILABLE if re.search("(?i)ssl|tls|certif", error.details() or ""):
+                return cls(
+                    Reason.UNREACHABLE,
+                    f"cannot agree on TLS with {peer}; check that it serves TLS under that name, "
+                    "and that ONBRIEF_CA names the authority that signed its certificate",
+                )
             case StatusCode.UNAVAILABLE | StatusCode.CANCELLED:
                 return cls(
                     Reason.UNREACHABLE,

@@ -1,6 +1,7 @@
 """How much one request may hold. Anything larger is refused before work is done on it."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 from .errors import OnbriefError, Reason, invalid
 
@@ -15,6 +16,18 @@ MAX_REFERENCES = 16
 MAX_IMAGE_BYTES = 40_000_000
 MAX_IMAGE_PIXELS = 128_000_000
 MAX_MESSAGE_BYTES = 512_000_000
+MAX_TOP = 16
+MAX_LABELS = 16
+MAX_KEY_CHARACTERS = 63
+# Of a label's value, a request id or one entry in a rule.
+MAX_ENTRY_CHARACTERS = 200
+MAX_RULE_ENTRIES = 32
+MAX_BANNED_WORDS = 1_000
+MIN_SIDE, MAX_SIDE = 16, 4_096
+MAX_PAGE_SIZE = 200
+MAX_RULES_BYTES = 1_000_000
+MAX_SHEET_BYTES = 50_000_000
+MAX_ROWS = 20_000
 
 
 def require_text(name: str, text: str, most: int = MAX_TEXT_CHARACTERS) -> None:
@@ -42,3 +55,19 @@ def require_image_count(images: Sequence[object]) -> None:
 
 def require_reference_count(references: Sequence[object], least: int = 1) -> None:
     require_range("the number of references", len(references), least, MAX_REFERENCES)
+
+
+def require_entry(name: str, text: str, most: int = MAX_ENTRY_CHARACTERS) -> None:
+    if len(text) > most:
+        raise invalid(f"{name} has {len(text):,} characters; shorten it to {most:,}")
+    if re.search(r"[\x00-\x1f]", text):
+        raise invalid(f"{name} holds a line break or a control character; remove it")
+
+
+def require_labels(labels: Mapping[str, str]) -> None:
+    require_range("the number of labels", len(labels), 0, MAX_LABELS)
+    for key, value in labels.items():
+        if not key:
+            raise invalid("a label needs a key, as in campaign=spring")
+        require_entry("a label's key", key, MAX_KEY_CHARACTERS)
+        require_entry(f"the label {key}", value)

@@ -23,19 +23,37 @@ class GenerateRequest(_message.Message):
 
     PROMPT_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    WIDTH_FIELD_NUMBER: _builtins.int
+    HEIGHT_FIELD_NUMBER: _builtins.int
+    NEGATIVE_PROMPT_FIELD_NUMBER: _builtins.int
+    LOGO_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """What to draw. A prompt longer than the model reads is refused, never cut."""
     seed: _builtins.int
     """The same prompt and seed give the same image, whatever shares its batch."""
+    width: _builtins.int
+    """In pixels. With `height`, the exact size to deliver. Default: as the model draws."""
+    height: _builtins.int
+    """In pixels."""
+    negative_prompt: _builtins.str
+    """What to steer away from. A model that takes none says so in `note`."""
+    @_builtins.property
+    def logo(self) -> _common_pb2.Logo:
+        """Placed once the image has its size."""
+
     def __init__(
         self,
         *,
         prompt: _builtins.str = ...,
         seed: _builtins.int = ...,
+        width: _builtins.int = ...,
+        height: _builtins.int = ...,
+        negative_prompt: _builtins.str = ...,
+        logo: _common_pb2.Logo | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["logo", b"logo"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["prompt", b"prompt", "seed", b"seed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["height", b"height", "logo", b"logo", "negative_prompt", b"negative_prompt", "prompt", b"prompt", "seed", b"seed", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -61,7 +79,9 @@ class GenerateResponse(_message.Message):
     blank: _builtins.bool
     """The model returned black or NaN in place of a picture. It is charged all the same."""
     note: _builtins.str
-    """What the model has to say about the prompt, such as words that it never learned. Often empty."""
+    """What the model has to say about the prompt, such as words that it never learned: a line for
+    each thing. Often empty.
+    """
     @_builtins.property
     def model(self) -> _common_pb2.Model:
         """The model that drew it."""

@@ -56,6 +56,11 @@ class JudgeServiceStub:
                 request_serializer=onbrief_dot_v1_dot_judge__pb2.DuelRequest.SerializeToString,
                 response_deserializer=onbrief_dot_v1_dot_judge__pb2.DuelResponse.FromString,
                 _registered_method=True)
+        self.Read = channel.unary_unary(
+                '/onbrief.v1.JudgeService/Read',
+                request_serializer=onbrief_dot_v1_dot_judge__pb2.ReadRequest.SerializeToString,
+                response_deserializer=onbrief_dot_v1_dot_judge__pb2.ReadResponse.FromString,
+                _registered_method=True)
 
 
 class JudgeServiceServicer:
@@ -90,6 +95,13 @@ class JudgeServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Read(self, request, context):
+        """Reads an image's lettering by OCR, in this process. It counts as no judge call.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_JudgeServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -112,6 +124,11 @@ def add_JudgeServiceServicer_to_server(servicer, server):
                     servicer.Duel,
                     request_deserializer=onbrief_dot_v1_dot_judge__pb2.DuelRequest.FromString,
                     response_serializer=onbrief_dot_v1_dot_judge__pb2.DuelResponse.SerializeToString,
+            ),
+            'Read': grpc.unary_unary_rpc_method_handler(
+                    servicer.Read,
+                    request_deserializer=onbrief_dot_v1_dot_judge__pb2.ReadRequest.FromString,
+                    response_serializer=onbrief_dot_v1_dot_judge__pb2.ReadResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -223,6 +240,33 @@ class JudgeService:
             '/onbrief.v1.JudgeService/Duel',
             onbrief_dot_v1_dot_judge__pb2.DuelRequest.SerializeToString,
             onbrief_dot_v1_dot_judge__pb2.DuelResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Read(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/onbrief.v1.JudgeService/Read',
+            onbrief_dot_v1_dot_judge__pb2.ReadRequest.SerializeToString,
+            onbrief_dot_v1_dot_judge__pb2.ReadResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -42,6 +42,8 @@ class JudgeServiceStub:
     """Rates how near one image is to the references."""
     Duel: _grpc.UnaryUnaryMultiCallable[_judge_pb2.DuelRequest, _judge_pb2.DuelResponse]
     """Says which of two images is nearer the references, shown in the order given."""
+    Read: _grpc.UnaryUnaryMultiCallable[_judge_pb2.ReadRequest, _judge_pb2.ReadResponse]
+    """Reads an image's lettering by OCR, in this process. It counts as no judge call."""
 
 @_typing.type_check_only
 class JudgeServiceAsyncStub(JudgeServiceStub):
@@ -56,6 +58,8 @@ class JudgeServiceAsyncStub(JudgeServiceStub):
     """Rates how near one image is to the references."""
     Duel: _aio.UnaryUnaryMultiCallable[_judge_pb2.DuelRequest, _judge_pb2.DuelResponse]  # type: ignore[assignment]
     """Says which of two images is nearer the references, shown in the order given."""
+    Read: _aio.UnaryUnaryMultiCallable[_judge_pb2.ReadRequest, _judge_pb2.ReadResponse]  # type: ignore[assignment]
+    """Reads an image's lettering by OCR, in this process. It counts as no judge call."""
 
 class JudgeServiceServicer(metaclass=_abc_1.ABCMeta):
     """Answers questions about images."""
@@ -91,5 +95,13 @@ class JudgeServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_judge_pb2.DuelResponse, _abc.Awaitable[_judge_pb2.DuelResponse]]:
         """Says which of two images is nearer the references, shown in the order given."""
+
+    @_abc_1.abstractmethod
+    def Read(
+        self,
+        request: _judge_pb2.ReadRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_judge_pb2.ReadResponse, _abc.Awaitable[_judge_pb2.ReadResponse]]:
+        """Reads an image's lettering by OCR, in this process. It counts as no judge call."""
 
 def add_JudgeServiceServicer_to_server(servicer: JudgeServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -27,7 +27,8 @@ if _version_not_supported:
 
 
 class OptimizerServiceStub:
-    """Onbrief's public API. Errors carry a canonical code and a google.rpc.ErrorInfo.
+    """Onbrief's public API. Errors carry a canonical code and a google.rpc.ErrorInfo. Where the server
+    has tenants, calls send "authorization: Bearer TOKEN" and reach that tenant's runs alone.
     """
 
     def __init__(self, channel):
@@ -61,6 +62,31 @@ class OptimizerServiceStub:
                 request_serializer=onbrief_dot_v1_dot_optimizer__pb2.CancelRunRequest.SerializeToString,
                 response_deserializer=onbrief_dot_v1_dot_run__pb2.Run.FromString,
                 _registered_method=True)
+        self.ListRuns = channel.unary_unary(
+                '/onbrief.v1.OptimizerService/ListRuns',
+                request_serializer=onbrief_dot_v1_dot_optimizer__pb2.ListRunsRequest.SerializeToString,
+                response_deserializer=onbrief_dot_v1_dot_optimizer__pb2.ListRunsResponse.FromString,
+                _registered_method=True)
+        self.DeleteRun = channel.unary_unary(
+                '/onbrief.v1.OptimizerService/DeleteRun',
+                request_serializer=onbrief_dot_v1_dot_optimizer__pb2.DeleteRunRequest.SerializeToString,
+                response_deserializer=onbrief_dot_v1_dot_optimizer__pb2.Affected.FromString,
+                _registered_method=True)
+        self.DeleteRuns = channel.unary_unary(
+                '/onbrief.v1.OptimizerService/DeleteRuns',
+                request_serializer=onbrief_dot_v1_dot_optimizer__pb2.DeleteRunsRequest.SerializeToString,
+                response_deserializer=onbrief_dot_v1_dot_optimizer__pb2.Affected.FromString,
+                _registered_method=True)
+        self.CancelRuns = channel.unary_unary(
+                '/onbrief.v1.OptimizerService/CancelRuns',
+                request_serializer=onbrief_dot_v1_dot_optimizer__pb2.CancelRunsRequest.SerializeToString,
+                response_deserializer=onbrief_dot_v1_dot_optimizer__pb2.Affected.FromString,
+                _registered_method=True)
+        self.SetQueue = channel.unary_unary(
+                '/onbrief.v1.OptimizerService/SetQueue',
+                request_serializer=onbrief_dot_v1_dot_optimizer__pb2.Queue.SerializeToString,
+                response_deserializer=onbrief_dot_v1_dot_optimizer__pb2.Queue.FromString,
+                _registered_method=True)
         self.GetImage = channel.unary_unary(
                 '/onbrief.v1.OptimizerService/GetImage',
                 request_serializer=onbrief_dot_v1_dot_optimizer__pb2.GetImageRequest.SerializeToString,
@@ -81,10 +107,16 @@ class OptimizerServiceStub:
                 request_serializer=onbrief_dot_v1_dot_optimizer__pb2.DiagnoseRequest.SerializeToString,
                 response_deserializer=onbrief_dot_v1_dot_optimizer__pb2.DiagnoseResponse.FromString,
                 _registered_method=True)
+        self.GetTerms = channel.unary_unary(
+                '/onbrief.v1.OptimizerService/GetTerms',
+                request_serializer=onbrief_dot_v1_dot_optimizer__pb2.GetTermsRequest.SerializeToString,
+                response_deserializer=onbrief_dot_v1_dot_optimizer__pb2.Terms.FromString,
+                _registered_method=True)
 
 
 class OptimizerServiceServicer:
-    """Onbrief's public API. Errors carry a canonical code and a google.rpc.ErrorInfo.
+    """Onbrief's public API. Errors carry a canonical code and a google.rpc.ErrorInfo. Where the server
+    has tenants, calls send "authorization: Bearer TOKEN" and reach that tenant's runs alone.
     """
 
     def Optimize(self, request, context):
@@ -96,7 +128,7 @@ class OptimizerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CreateRun(self, request, context):
-        """Starts a search and returns at once.
+        """Stores and queues a search, and returns at once.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -123,8 +155,43 @@ class OptimizerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListRuns(self, request, context):
+        """Lists runs, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteRun(self, request, context):
+        """Stops a run, and removes its text, references and images.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteRuns(self, request, context):
+        """Does the same for every run with some labels.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelRuns(self, request, context):
+        """Cancels the unfinished runs with some labels or, for an operator, of a tenant.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetQueue(self, request, context):
+        """Pauses the queue, or lets it go on. Runs under way are left to finish. For operators.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetImage(self, request, context):
-        """Returns one of the images that a run lists, with its data.
+        """Returns one of the images or references that a run lists, with its data.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -146,6 +213,13 @@ class OptimizerServiceServicer:
 
     def Diagnose(self, request, context):
         """Makes a real call to each model, and tries each judge on pairs whose answer is known.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTerms(self, request, context):
+        """Returns the models, prices and limits that a run would meet. It is free.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -179,6 +253,31 @@ def add_OptimizerServiceServicer_to_server(servicer, server):
                     request_deserializer=onbrief_dot_v1_dot_optimizer__pb2.CancelRunRequest.FromString,
                     response_serializer=onbrief_dot_v1_dot_run__pb2.Run.SerializeToString,
             ),
+            'ListRuns': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListRuns,
+                    request_deserializer=onbrief_dot_v1_dot_optimizer__pb2.ListRunsRequest.FromString,
+                    response_serializer=onbrief_dot_v1_dot_optimizer__pb2.ListRunsResponse.SerializeToString,
+            ),
+            'DeleteRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteRun,
+                    request_deserializer=onbrief_dot_v1_dot_optimizer__pb2.DeleteRunRequest.FromString,
+                    response_serializer=onbrief_dot_v1_dot_optimizer__pb2.Affected.SerializeToString,
+            ),
+            'DeleteRuns': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteRuns,
+                    request_deserializer=onbrief_dot_v1_dot_optimizer__pb2.DeleteRunsRequest.FromString,
+                    response_serializer=onbrief_dot_v1_dot_optimizer__pb2.Affected.SerializeToString,
+            ),
+            'CancelRuns': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelRuns,
+                    request_deserializer=onbrief_dot_v1_dot_optimizer__pb2.CancelRunsRequest.FromString,
+                    response_serializer=onbrief_dot_v1_dot_optimizer__pb2.Affected.SerializeToString,
+            ),
+            'SetQueue': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetQueue,
+                    request_deserializer=onbrief_dot_v1_dot_optimizer__pb2.Queue.FromString,
+                    response_serializer=onbrief_dot_v1_dot_optimizer__pb2.Queue.SerializeToString,
+            ),
             'GetImage': grpc.unary_unary_rpc_method_handler(
                     servicer.GetImage,
                     request_deserializer=onbrief_dot_v1_dot_optimizer__pb2.GetImageRequest.FromString,
@@ -199,6 +298,11 @@ def add_OptimizerServiceServicer_to_server(servicer, server):
                     request_deserializer=onbrief_dot_v1_dot_optimizer__pb2.DiagnoseRequest.FromString,
                     response_serializer=onbrief_dot_v1_dot_optimizer__pb2.DiagnoseResponse.SerializeToString,
             ),
+            'GetTerms': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTerms,
+                    request_deserializer=onbrief_dot_v1_dot_optimizer__pb2.GetTermsRequest.FromString,
+                    response_serializer=onbrief_dot_v1_dot_optimizer__pb2.Terms.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'onbrief.v1.OptimizerService', rpc_method_handlers)
@@ -208,7 +312,8 @@ def add_OptimizerServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class OptimizerService:
-    """Onbrief's public API. Errors carry a canonical code and a google.rpc.ErrorInfo.
+    """Onbrief's public API. Errors carry a canonical code and a google.rpc.ErrorInfo. Where the server
+    has tenants, calls send "authorization: Bearer TOKEN" and reach that tenant's runs alone.
     """
 
     @staticmethod
@@ -347,6 +452,141 @@ class OptimizerService:
             _registered_method=True)
 
     @staticmethod
+    def ListRuns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/onbrief.v1.OptimizerService/ListRuns',
+            onbrief_dot_v1_dot_optimizer__pb2.ListRunsRequest.SerializeToString,
+            onbrief_dot_v1_dot_optimizer__pb2.ListRunsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/onbrief.v1.OptimizerService/DeleteRun',
+            onbrief_dot_v1_dot_optimizer__pb2.DeleteRunRequest.SerializeToString,
+            onbrief_dot_v1_dot_optimizer__pb2.Affected.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteRuns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/onbrief.v1.OptimizerService/DeleteRuns',
+            onbrief_dot_v1_dot_optimizer__pb2.DeleteRunsRequest.SerializeToString,
+            onbrief_dot_v1_dot_optimizer__pb2.Affected.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelRuns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/onbrief.v1.OptimizerService/CancelRuns',
+            onbrief_dot_v1_dot_optimizer__pb2.CancelRunsRequest.SerializeToString,
+            onbrief_dot_v1_dot_optimizer__pb2.Affected.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetQueue(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/onbrief.v1.OptimizerService/SetQueue',
+            onbrief_dot_v1_dot_optimizer__pb2.Queue.SerializeToString,
+            onbrief_dot_v1_dot_optimizer__pb2.Queue.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def GetImage(request,
             target,
             options=(),
@@ -444,6 +684,33 @@ class OptimizerService:
             '/onbrief.v1.OptimizerService/Diagnose',
             onbrief_dot_v1_dot_optimizer__pb2.DiagnoseRequest.SerializeToString,
             onbrief_dot_v1_dot_optimizer__pb2.DiagnoseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTerms(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/onbrief.v1.OptimizerService/GetTerms',
+            onbrief_dot_v1_dot_optimizer__pb2.GetTermsRequest.SerializeToString,
+            onbrief_dot_v1_dot_optimizer__pb2.Terms.FromString,
             options,
             channel_credentials,
             insecure,

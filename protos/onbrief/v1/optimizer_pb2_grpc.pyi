@@ -28,7 +28,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class OptimizerServiceStub:
-    """Onbrief's public API. Errors carry a canonical code and a google.rpc.ErrorInfo."""
+    """Onbrief's public API. Errors carry a canonical code and a google.rpc.ErrorInfo. Where the server
+    has tenants, calls send "authorization: Bearer TOKEN" and reach that tenant's runs alone.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -39,25 +41,39 @@ class OptimizerServiceStub:
     counts as a budget.
     """
     CreateRun: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.CreateRunRequest, _run_pb2.Run]
-    """Starts a search and returns at once."""
+    """Stores and queues a search, and returns at once."""
     GetRun: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.GetRunRequest, _run_pb2.Run]
     """Returns a run as it stands."""
     WatchRun: _grpc.UnaryStreamMultiCallable[_optimizer_pb2.WatchRunRequest, _run_pb2.Event]
     """Streams a run's events, past and future, and ends with the run."""
     CancelRun: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.CancelRunRequest, _run_pb2.Run]
     """Stops a run and returns its best so far. A finished run is returned unchanged."""
+    ListRuns: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.ListRunsRequest, _optimizer_pb2.ListRunsResponse]
+    """Lists runs, newest first."""
+    DeleteRun: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.DeleteRunRequest, _optimizer_pb2.Affected]
+    """Stops a run, and removes its text, references and images."""
+    DeleteRuns: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.DeleteRunsRequest, _optimizer_pb2.Affected]
+    """Does the same for every run with some labels."""
+    CancelRuns: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.CancelRunsRequest, _optimizer_pb2.Affected]
+    """Cancels the unfinished runs with some labels or, for an operator, of a tenant."""
+    SetQueue: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.Queue, _optimizer_pb2.Queue]
+    """Pauses the queue, or lets it go on. Runs under way are left to finish. For operators."""
     GetImage: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.GetImageRequest, _run_pb2.Image]
-    """Returns one of the images that a run lists, with its data."""
+    """Returns one of the images or references that a run lists, with its data."""
     Score: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.ScoreRequest, _optimizer_pb2.ScoreResponse]
     """Scores the caller's own images against a brief."""
     Compare: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.CompareRequest, _optimizer_pb2.CompareResponse]
     """Says which of two images is nearer the references. Swapping them mirrors the answer."""
     Diagnose: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.DiagnoseRequest, _optimizer_pb2.DiagnoseResponse]
     """Makes a real call to each model, and tries each judge on pairs whose answer is known."""
+    GetTerms: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.GetTermsRequest, _optimizer_pb2.Terms]
+    """Returns the models, prices and limits that a run would meet. It is free."""
 
 @_typing.type_check_only
 class OptimizerServiceAsyncStub(OptimizerServiceStub):
-    """Onbrief's public API. Errors carry a canonical code and a google.rpc.ErrorInfo."""
+    """Onbrief's public API. Errors carry a canonical code and a google.rpc.ErrorInfo. Where the server
+    has tenants, calls send "authorization: Bearer TOKEN" and reach that tenant's runs alone.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Optimize: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.OptimizeRequest, _run_pb2.Run]  # type: ignore[assignment]
@@ -65,24 +81,38 @@ class OptimizerServiceAsyncStub(OptimizerServiceStub):
     counts as a budget.
     """
     CreateRun: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.CreateRunRequest, _run_pb2.Run]  # type: ignore[assignment]
-    """Starts a search and returns at once."""
+    """Stores and queues a search, and returns at once."""
     GetRun: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.GetRunRequest, _run_pb2.Run]  # type: ignore[assignment]
     """Returns a run as it stands."""
     WatchRun: _aio.UnaryStreamMultiCallable[_optimizer_pb2.WatchRunRequest, _run_pb2.Event]  # type: ignore[assignment]
     """Streams a run's events, past and future, and ends with the run."""
     CancelRun: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.CancelRunRequest, _run_pb2.Run]  # type: ignore[assignment]
     """Stops a run and returns its best so far. A finished run is returned unchanged."""
+    ListRuns: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.ListRunsRequest, _optimizer_pb2.ListRunsResponse]  # type: ignore[assignment]
+    """Lists runs, newest first."""
+    DeleteRun: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.DeleteRunRequest, _optimizer_pb2.Affected]  # type: ignore[assignment]
+    """Stops a run, and removes its text, references and images."""
+    DeleteRuns: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.DeleteRunsRequest, _optimizer_pb2.Affected]  # type: ignore[assignment]
+    """Does the same for every run with some labels."""
+    CancelRuns: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.CancelRunsRequest, _optimizer_pb2.Affected]  # type: ignore[assignment]
+    """Cancels the unfinished runs with some labels or, for an operator, of a tenant."""
+    SetQueue: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.Queue, _optimizer_pb2.Queue]  # type: ignore[assignment]
+    """Pauses the queue, or lets it go on. Runs under way are left to finish. For operators."""
     GetImage: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.GetImageRequest, _run_pb2.Image]  # type: ignore[assignment]
-    """Returns one of the images that a run lists, with its data."""
+    """Returns one of the images or references that a run lists, with its data."""
     Score: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.ScoreRequest, _optimizer_pb2.ScoreResponse]  # type: ignore[assignment]
     """Scores the caller's own images against a brief."""
     Compare: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.CompareRequest, _optimizer_pb2.CompareResponse]  # type: ignore[assignment]
     """Says which of two images is nearer the references. Swapping them mirrors the answer."""
     Diagnose: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.DiagnoseRequest, _optimizer_pb2.DiagnoseResponse]  # type: ignore[assignment]
     """Makes a real call to each model, and tries each judge on pairs whose answer is known."""
+    GetTerms: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.GetTermsRequest, _optimizer_pb2.Terms]  # type: ignore[assignment]
+    """Returns the models, prices and limits that a run would meet. It is free."""
 
 class OptimizerServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Onbrief's public API. Errors carry a canonical code and a google.rpc.ErrorInfo."""
+    """Onbrief's public API. Errors carry a canonical code and a google.rpc.ErrorInfo. Where the server
+    has tenants, calls send "authorization: Bearer TOKEN" and reach that tenant's runs alone.
+    """
 
     @_abc_1.abstractmethod
     def Optimize(
@@ -100,7 +130,7 @@ class OptimizerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _optimizer_pb2.CreateRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.Run, _abc.Awaitable[_run_pb2.Run]]:
-        """Starts a search and returns at once."""
+        """Stores and queues a search, and returns at once."""
 
     @_abc_1.abstractmethod
     def GetRun(
@@ -127,12 +157,52 @@ class OptimizerServiceServicer(metaclass=_abc_1.ABCMeta):
         """Stops a run and returns its best so far. A finished run is returned unchanged."""
 
     @_abc_1.abstractmethod
+    def ListRuns(
+        self,
+        request: _optimizer_pb2.ListRunsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_optimizer_pb2.ListRunsResponse, _abc.Awaitable[_optimizer_pb2.ListRunsResponse]]:
+        """Lists runs, newest first."""
+
+    @_abc_1.abstractmethod
+    def DeleteRun(
+        self,
+        request: _optimizer_pb2.DeleteRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_optimizer_pb2.Affected, _abc.Awaitable[_optimizer_pb2.Affected]]:
+        """Stops a run, and removes its text, references and images."""
+
+    @_abc_1.abstractmethod
+    def DeleteRuns(
+        self,
+        request: _optimizer_pb2.DeleteRunsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_optimizer_pb2.Affected, _abc.Awaitable[_optimizer_pb2.Affected]]:
+        """Does the same for every run with some labels."""
+
+    @_abc_1.abstractmethod
+    def CancelRuns(
+        self,
+        request: _optimizer_pb2.CancelRunsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_optimizer_pb2.Affected, _abc.Awaitable[_optimizer_pb2.Affected]]:
+        """Cancels the unfinished runs with some labels or, for an operator, of a tenant."""
+
+    @_abc_1.abstractmethod
+    def SetQueue(
+        self,
+        request: _optimizer_pb2.Queue,
+        context: _ServicerContext,
+    ) -> _typing.Union[_optimizer_pb2.Queue, _abc.Awaitable[_optimizer_pb2.Queue]]:
+        """Pauses the queue, or lets it go on. Runs under way are left to finish. For operators."""
+
+    @_abc_1.abstractmethod
     def GetImage(
         self,
         request: _optimizer_pb2.GetImageRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.Image, _abc.Awaitable[_run_pb2.Image]]:
-        """Returns one of the images that a run lists, with its data."""
+        """Returns one of the images or references that a run lists, with its data."""
 
     @_abc_1.abstractmethod
     def Score(
@@ -157,5 +227,13 @@ class OptimizerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_optimizer_pb2.DiagnoseResponse, _abc.Awaitable[_optimizer_pb2.DiagnoseResponse]]:
         """Makes a real call to each model, and tries each judge on pairs whose answer is known."""
+
+    @_abc_1.abstractmethod
+    def GetTerms(
+        self,
+        request: _optimizer_pb2.GetTermsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_optimizer_pb2.Terms, _abc.Awaitable[_optimizer_pb2.Terms]]:
+        """Returns the models, prices and limits that a run would meet. It is free."""
 
 def add_OptimizerServiceServicer_to_server(servicer: OptimizerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from onbrief.v1 import common_pb2 as _common_pb2
@@ -52,7 +53,7 @@ class _RunStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunState.Val
     RUN_STATE_RUNNING: _RunState.ValueType  # 1
     RUN_STATE_SUCCEEDED: _RunState.ValueType  # 2
     RUN_STATE_FAILED: _RunState.ValueType  # 3
-    """No image could be delivered; `error` says why."""
+    """No image could be delivered, or the run could not be taken up again; `error` says why."""
     RUN_STATE_CANCELLED: _RunState.ValueType  # 4
 
 class RunState(_RunState, metaclass=_RunStateEnumTypeWrapper): ...
@@ -61,7 +62,7 @@ RUN_STATE_UNSPECIFIED: RunState.ValueType  # 0
 RUN_STATE_RUNNING: RunState.ValueType  # 1
 RUN_STATE_SUCCEEDED: RunState.ValueType  # 2
 RUN_STATE_FAILED: RunState.ValueType  # 3
-"""No image could be delivered; `error` says why."""
+"""No image could be delivered, or the run could not be taken up again; `error` says why."""
 RUN_STATE_CANCELLED: RunState.ValueType  # 4
 Global___RunState: _TypeAlias = RunState  # noqa: Y015
 
@@ -83,6 +84,8 @@ class _StopReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StopReason
     STOP_REASON_CANCELLED: _StopReason.ValueType  # 8
     STOP_REASON_ERROR: _StopReason.ValueType  # 9
     """A service kept failing, or refused the input; `error` says which."""
+    STOP_REASON_NOTHING_PASSED: _StopReason.ValueType  # 10
+    """Every image that was checked broke a rule. The run has FAILED."""
 
 class StopReason(_StopReason, metaclass=_StopReasonEnumTypeWrapper): ...
 
@@ -98,6 +101,8 @@ STOP_REASON_MAX_COST: StopReason.ValueType  # 7
 STOP_REASON_CANCELLED: StopReason.ValueType  # 8
 STOP_REASON_ERROR: StopReason.ValueType  # 9
 """A service kept failing, or refused the input; `error` says which."""
+STOP_REASON_NOTHING_PASSED: StopReason.ValueType  # 10
+"""Every image that was checked broke a rule. The run has FAILED."""
 Global___StopReason: _TypeAlias = StopReason  # noqa: Y015
 
 class _Verdict:
@@ -156,6 +161,26 @@ class Run(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     STOP_REASON_FIELD_NUMBER: _builtins.int
@@ -175,6 +200,11 @@ class Run(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     REFERENCES_FIELD_NUMBER: _builtins.int
     GOAL_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
+    STOPPED_FIELD_NUMBER: _builtins.int
+    VARIANT_DISTANCE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique, chosen by the server."""
     state: Global___RunState.ValueType
@@ -197,9 +227,15 @@ class Run(_message.Message):
     """Repeats the run when given in a request with the same settings."""
     goal: Global___Goal.ValueType
     """What the budget was spent on."""
+    waiting: _builtins.bool
+    """It is RUNNING, but no replica is at work on it: it is queued, or between replicas."""
+    variant_distance: _builtins.float
+    """The least cosine distance between two of the variants. Absent with fewer than two."""
     @_builtins.property
     def images(self) -> _containers.RepeatedCompositeFieldContainer[Global___Image]:
-        """The best images seen, best first. Each names its own prompt."""
+        """The best images seen or, once it is over, the variants asked for. Best first. All passed the
+        rules and the safety gate.
+        """
 
     @_builtins.property
     def gain(self) -> Global___Gain:
@@ -229,6 +265,18 @@ class Run(_message.Message):
     def references(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """A digest of each reference, as it was judged."""
 
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The caller's own."""
+
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp:
+        """When it was accepted."""
+
+    @_builtins.property
+    def stopped(self) -> _containers.RepeatedCompositeFieldContainer[Global___Tally]:
+        """What each rule stopped. One that stopped nothing is left out."""
+
     def __init__(
         self,
         *,
@@ -251,14 +299,49 @@ class Run(_message.Message):
         error: Global___Failure | None = ...,
         references: _abc.Iterable[_builtins.str] | None = ...,
         goal: Global___Goal.ValueType = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        waiting: _builtins.bool = ...,
+        stopped: _abc.Iterable[Global___Tally] | None = ...,
+        variant_distance: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "error", b"error", "gain", b"gain", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_variant_distance", b"_variant_distance", "budget", b"budget", "create_time", b"create_time", "error", b"error", "gain", b"gain", "usage", b"usage", "variant_distance", b"variant_distance"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "budget", b"budget", "error", b"error", "gain", b"gain", "goal", b"goal", "id", b"id", "images", b"images", "models", b"models", "notes", b"notes", "prompt", b"prompt", "references", b"references", "scorer", b"scorer", "seed", b"seed", "start_prompt", b"start_prompt", "state", b"state", "stop_reason", b"stop_reason", "strategy", b"strategy", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_variant_distance", b"_variant_distance", "brief", b"brief", "budget", b"budget", "create_time", b"create_time", "error", b"error", "gain", b"gain", "goal", b"goal", "id", b"id", "images", b"images", "labels", b"labels", "models", b"models", "notes", b"notes", "prompt", b"prompt", "references", b"references", "scorer", b"scorer", "seed", b"seed", "start_prompt", b"start_prompt", "state", b"state", "stop_reason", b"stop_reason", "stopped", b"stopped", "strategy", b"strategy", "usage", b"usage", "variant_distance", b"variant_distance", "verdict", b"verdict", "waiting", b"waiting"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__variant_distance: _TypeAlias = _typing.Literal["variant_distance"]  # noqa: Y015
+    _WhichOneofArgType__variant_distance: _TypeAlias = _typing.Literal["_variant_distance", b"_variant_distance"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__variant_distance) -> _WhichOneofReturnType__variant_distance | None: ...
+
+Global___Run: _TypeAlias = Run  # noqa: Y015
+
+@_typing.final
+class Tally(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RULE_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
+    PROMPTS_FIELD_NUMBER: _builtins.int
+    rule: _builtins.str
+    """The rule, in words."""
+    images: _builtins.int
+    """An image that broke several rules counts under each."""
+    prompts: _builtins.int
+    """Prompts that were never drawn."""
+    def __init__(
+        self,
+        *,
+        rule: _builtins.str = ...,
+        images: _builtins.int = ...,
+        prompts: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["images", b"images", "prompts", b"prompts", "rule", b"rule"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Run: _TypeAlias = Run  # noqa: Y015
+Global___Tally: _TypeAlias = Tally  # noqa: Y015
 
 @_typing.final
 class Budget(_message.Message):
@@ -281,7 +364,7 @@ class Budget(_message.Message):
     """Money, in the currency of the profile's prices."""
     @_builtins.property
     def deadline(self) -> _duration_pb2.Duration:
-        """Time from the start of the run to its answer."""
+        """Time from the start of the run to its answer. Time that it spends `waiting` does not count."""
 
     def __init__(
         self,
@@ -371,6 +454,7 @@ class Image(_message.Message):
     HEIGHT_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A digest of the file."""
     prompt: _builtins.str
@@ -389,6 +473,10 @@ class Image(_message.Message):
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.CheckScore]:
         """The parts of `score`."""
 
+    @_builtins.property
+    def model(self) -> _common_pb2.Model:
+        """With `prompt` and `seed`, draws it again."""
+
     def __init__(
         self,
         *,
@@ -400,10 +488,11 @@ class Image(_message.Message):
         height: _builtins.int = ...,
         checks: _abc.Iterable[_common_pb2.CheckScore] | None = ...,
         data: _builtins.bytes | None = ...,
+        model: _common_pb2.Model | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "_score", b"_score", "data", b"data", "score", b"score"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "_score", b"_score", "data", b"data", "model", b"model", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "_score", b"_score", "checks", b"checks", "data", b"data", "height", b"height", "id", b"id", "prompt", b"prompt", "score", b"score", "seed", b"seed", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "_score", b"_score", "checks", b"checks", "data", b"data", "height", b"height", "id", b"id", "model", b"model", "prompt", b"prompt", "score", b"score", "seed", b"seed", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__data: _TypeAlias = _typing.Literal["data"]  # noqa: Y015
     _WhichOneofArgType__data: _TypeAlias = _typing.Literal["_data", b"_data"]  # noqa: Y015
@@ -432,6 +521,7 @@ class Gain(_message.Message):
     JUDGE_FIELD_NUMBER: _builtins.int
     CHALLENGER_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
+    PAIRS_FIELD_NUMBER: _builtins.int
     baseline: _builtins.float
     """The start prompt's mean score."""
     best: _builtins.float
@@ -450,6 +540,10 @@ class Gain(_message.Message):
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckGain]:
         """The same comparison, check by check."""
 
+    @_builtins.property
+    def pairs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pair]:
+        """The images of the first four seeds, whatever they scored. GetImage has their data."""
+
     def __init__(
         self,
         *,
@@ -461,14 +555,45 @@ class Gain(_message.Message):
         judge: _builtins.str = ...,
         challenger: _builtins.str = ...,
         checks: _abc.Iterable[Global___CheckGain] | None = ...,
+        pairs: _abc.Iterable[Global___Pair] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "best", b"best", "challenger", b"challenger", "checks", b"checks", "high", b"high", "judge", b"judge", "low", b"low", "seeds", b"seeds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "best", b"best", "challenger", b"challenger", "checks", b"checks", "high", b"high", "judge", b"judge", "low", b"low", "pairs", b"pairs", "seeds", b"seeds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Gain: _TypeAlias = Gain  # noqa: Y015
+
+@_typing.final
+class Pair(_message.Message):
+    """Both prompts on one fresh seed. A side whose image broke a rule is absent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BEFORE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def before(self) -> Global___Image:
+        """The start prompt's."""
+
+    @_builtins.property
+    def after(self) -> Global___Image:
+        """The challenger's."""
+
+    def __init__(
+        self,
+        *,
+        before: Global___Image | None = ...,
+        after: Global___Image | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pair: _TypeAlias = Pair  # noqa: Y015
 
 @_typing.final
 class CheckGain(_message.Message):
@@ -545,12 +670,21 @@ class Event(_message.Message):
     FINISHED_FIELD_NUMBER: _builtins.int
     CAPTIONED_FIELD_NUMBER: _builtins.int
     DUEL_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    DECOMPOSED_FIELD_NUMBER: _builtins.int
+    PASSED_FIELD_NUMBER: _builtins.int
+    REJECTED_FIELD_NUMBER: _builtins.int
+    RATED_FIELD_NUMBER: _builtins.int
+    CRITIQUE_FIELD_NUMBER: _builtins.int
+    PLACED_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts from 1 without gaps."""
     note: _builtins.str
     """Something that the caller should know."""
     captioned: _builtins.str
     """The references were captioned, which gives the start prompt."""
+    critique: _builtins.str
+    """The proposer said why some prompts did worse."""
     @_builtins.property
     def usage(self) -> Global___Usage:
         """What the run had spent by then."""
@@ -565,7 +699,7 @@ class Event(_message.Message):
 
     @_builtins.property
     def drawn(self) -> Global___Image:
-        """An image was drawn."""
+        """An image was drawn. It is yet to be checked."""
 
     @_builtins.property
     def scored(self) -> Global___Image:
@@ -585,11 +719,35 @@ class Event(_message.Message):
 
     @_builtins.property
     def finished(self) -> Global___Run:
-        """Always last: the state, stop reason, prompt, verdict, gain and error."""
+        """Always last: the state, stop reason, prompt, verdict, gain, variants and error."""
 
     @_builtins.property
     def duel(self) -> Global___Duel:
         """Two images fought a duel."""
+
+    @_builtins.property
+    def attempt(self) -> Global___Attempt:
+        """A replica began work on a stored run, for the first time or after another."""
+
+    @_builtins.property
+    def decomposed(self) -> Global___Decomposition:
+        """The brief was broken into checks."""
+
+    @_builtins.property
+    def passed(self) -> Global___Image:
+        """An image passed the rules and the safety gate, and may now be listed."""
+
+    @_builtins.property
+    def rejected(self) -> Global___Rejection:
+        """An image or a rewrite was stopped."""
+
+    @_builtins.property
+    def rated(self) -> Global___Rating:
+        """An image was rated against one reference."""
+
+    @_builtins.property
+    def placed(self) -> Global___Position:
+        """An image was placed among the others, to choose variants by."""
 
     def __init__(
         self,
@@ -607,16 +765,174 @@ class Event(_message.Message):
         finished: Global___Run | None = ...,
         captioned: _builtins.str = ...,
         duel: Global___Duel | None = ...,
+        attempt: Global___Attempt | None = ...,
+        decomposed: Global___Decomposition | None = ...,
+        passed: Global___Image | None = ...,
+        rejected: Global___Rejection | None = ...,
+        rated: Global___Rating | None = ...,
+        critique: _builtins.str = ...,
+        placed: Global___Position | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["captioned", b"captioned", "drawn", b"drawn", "duel", b"duel", "failure", b"failure", "finished", b"finished", "kind", b"kind", "leader", b"leader", "measuring", b"measuring", "note", b"note", "round", b"round", "scored", b"scored", "started", b"started", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "captioned", b"captioned", "critique", b"critique", "decomposed", b"decomposed", "drawn", b"drawn", "duel", b"duel", "failure", b"failure", "finished", b"finished", "kind", b"kind", "leader", b"leader", "measuring", b"measuring", "note", b"note", "passed", b"passed", "placed", b"placed", "rated", b"rated", "rejected", b"rejected", "round", b"round", "scored", b"scored", "started", b"started", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["captioned", b"captioned", "drawn", b"drawn", "duel", b"duel", "failure", b"failure", "finished", b"finished", "kind", b"kind", "leader", b"leader", "measuring", b"measuring", "note", b"note", "number", b"number", "round", b"round", "scored", b"scored", "started", b"started", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "captioned", b"captioned", "critique", b"critique", "decomposed", b"decomposed", "drawn", b"drawn", "duel", b"duel", "failure", b"failure", "finished", b"finished", "kind", b"kind", "leader", b"leader", "measuring", b"measuring", "note", b"note", "number", b"number", "passed", b"passed", "placed", b"placed", "rated", b"rated", "rejected", b"rejected", "round", b"round", "scored", b"scored", "started", b"started", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["started", "round", "drawn", "scored", "leader", "measuring", "failure", "note", "finished", "captioned", "duel"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["started", "round", "drawn", "scored", "leader", "measuring", "failure", "note", "finished", "captioned", "duel", "attempt", "decomposed", "passed", "rejected", "rated", "critique", "placed"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
 Global___Event: _TypeAlias = Event  # noqa: Y015
+
+@_typing.final
+class Attempt(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ModelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _common_pb2.Model: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _common_pb2.Model | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    MODELS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def models(self) -> _containers.MessageMap[_builtins.str, _common_pb2.Model]:
+        """The models in use. They can differ from the first event's only if nothing has been spent."""
+
+    def __init__(
+        self,
+        *,
+        models: _abc.Mapping[_builtins.str, _common_pb2.Model] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["models", b"models"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
+
+@_typing.final
+class Decomposition(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHECKS_FIELD_NUMBER: _builtins.int
+    NOUN_PHRASES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def checks(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Check]:
+        """What the judge is asked of each image."""
+
+    @_builtins.property
+    def noun_phrases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The things in the brief."""
+
+    def __init__(
+        self,
+        *,
+        checks: _abc.Iterable[_common_pb2.Check] | None = ...,
+        noun_phrases: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "noun_phrases", b"noun_phrases"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Decomposition: _TypeAlias = Decomposition  # noqa: Y015
+
+@_typing.final
+class Rejection(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RULES_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def rules(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The rules that were broken, as in Tally."""
+
+    @_builtins.property
+    def image(self) -> Global___Image:
+        """Absent for a rewrite. Its file is never served."""
+
+    def __init__(
+        self,
+        *,
+        rules: _abc.Iterable[_builtins.str] | None = ...,
+        image: Global___Image | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["image", b"image"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "rules", b"rules"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Rejection: _TypeAlias = Rejection  # noqa: Y015
+
+@_typing.final
+class Rating(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IMAGE_FIELD_NUMBER: _builtins.int
+    REFERENCE_FIELD_NUMBER: _builtins.int
+    RATING_FIELD_NUMBER: _builtins.int
+    image: _builtins.str
+    """The image's id."""
+    reference: _builtins.int
+    """The reference's position, from 0."""
+    rating: _builtins.float
+    """From 0, unrelated, to 1, the same."""
+    def __init__(
+        self,
+        *,
+        image: _builtins.str = ...,
+        reference: _builtins.int = ...,
+        rating: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "rating", b"rating", "reference", b"reference"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Rating: _TypeAlias = Rating  # noqa: Y015
+
+@_typing.final
+class Position(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IMAGE_FIELD_NUMBER: _builtins.int
+    VECTOR_FIELD_NUMBER: _builtins.int
+    image: _builtins.str
+    """The image's id."""
+    vector: _builtins.bytes
+    """Its embedding, in little-endian 16-bit floats."""
+    def __init__(
+        self,
+        *,
+        image: _builtins.str = ...,
+        vector: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "vector", b"vector"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Position: _TypeAlias = Position  # noqa: Y015
 
 @_typing.final
 class Round(_message.Message):
@@ -678,19 +994,23 @@ class Measurement(_message.Message):
 
     CHALLENGER_FIELD_NUMBER: _builtins.int
     SEEDS_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
     challenger: _builtins.str
     """The prompt to measure against the start prompt."""
     seeds: _builtins.int
     """How many fresh seeds each will be drawn on."""
+    after: Global___StopReason.ValueType
+    """Why the search ended."""
     def __init__(
         self,
         *,
         challenger: _builtins.str = ...,
         seeds: _builtins.int = ...,
+        after: Global___StopReason.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["challenger", b"challenger", "seeds", b"seeds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "challenger", b"challenger", "seeds", b"seeds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -703,22 +1023,26 @@ class Duel(_message.Message):
     A_FIELD_NUMBER: _builtins.int
     B_FIELD_NUMBER: _builtins.int
     PROBABILITY_A_FIELD_NUMBER: _builtins.int
+    BOTH_ORDERS_FIELD_NUMBER: _builtins.int
     a: _builtins.str
     """One image's id."""
     b: _builtins.str
     """The other's."""
     probability_a: _builtins.float
     """That `a` is the nearer to the references."""
+    both_orders: _builtins.bool
+    """Whether it was asked both ways round."""
     def __init__(
         self,
         *,
         a: _builtins.str = ...,
         b: _builtins.str = ...,
         probability_a: _builtins.float = ...,
+        both_orders: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["a", b"a", "b", b"b", "probability_a", b"probability_a"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["a", b"a", "b", b"b", "both_orders", b"both_orders", "probability_a", b"probability_a"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

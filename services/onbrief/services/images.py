@@ -28,7 +28,18 @@ def read_image(
     """The first frame, upright, in sRGB on white, scaled down whole, with no metadata."""
     with _opened(data, name) as image:
         image.draft(None, (longest_side, longest_side))
-        return _as_viewed(image, longest_side)
+        colours, opacity = _as_viewed(image, longest_side)
+    # A new image, so that no metadata comes along.
+    viewed = Image.new("RGB", colours.size, BACKGROUND)
+    viewed.paste(colours, mask=opacity)
+    return viewed
+
+
+def read_logo(data: bytes, name: str = "the logo") -> Image.Image:
+    """As `read_image`, but with its transparency."""
+    with _opened(data, name) as image:
+        colours, opacity = _as_viewed(image, 2 * LONGEST_SIDE)
+    return Image.merge("RGBA", [*colours.split(), opacity or Image.new("L", colours.size, 255)])
 
 
 def require_readable(data: bytes, name: str) -> None:
@@ -60,7 +71,7 @@ def _opened(data: bytes, name: str) -> Iterator[Image.Image]:
         raise invalid(f"{name} is damaged or cut short ({error}); export it again") from None
 
 
-def _as_viewed(image: Image.Image, longest_side: int) -> Image.Image:
+def _as_viewed(image: Image.Image, longest_side: int) -> tuple[Image.Image, Image.Image | None]:
     ImageOps.exif_transpose(image, in_place=True)
     icc = image.info.get("icc_profile")
     if image.mode.startswith("I"):
@@ -72,10 +83,7 @@ def _as_viewed(image: Image.Image, longest_side: int) -> Image.Image:
         image = image.convert("L" if grey else "RGB")
     image.thumbnail((longest_side, longest_side))
     opacity = image.getchannel("A") if image.has_transparency_data else None
-    # A new image, so that no metadata comes along.
-    viewed = Image.new("RGB", image.size, BACKGROUND)
-    viewed.paste(_to_srgb(image.convert(image.mode.removesuffix("A")), icc), mask=opacity)
-    return viewed
+    return _to_srgb(image.convert(image.mode.removesuffix("A")), icc), opacity
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:

@@ -26,7 +26,9 @@ class Pictures:
     """References come again with every duel, and decoding them would cost more than sending."""
 
     def __init__(self, megabytes: float) -> None:
-        self._decoded = Cache[Image.Image](megabytes, lambda image: 4 * image.width * image.height)
+        self._decoded = Cache[Image.Image](
+            "pictures", megabytes, lambda image: 4 * image.width * image.height
+        )
 
     async def read(self, files: Iterable[bytes]) -> list[Picture]:
         return await asyncio.to_thread(lambda: [self._read(file) for file in files])

@@ -14,9 +14,11 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    FilePath,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    SecretStr,
     ValidationError,
     model_validator,
 )
@@ -31,6 +33,7 @@ MODEL_SERVICES = ("generator", "judge", "embedder", "proposer")
 VISION, REWRITER = ".vision", ".rewriter"
 ROLES = (*MODEL_SERVICES, f"embedder{VISION}", f"proposer{VISION}", f"proposer{REWRITER}")
 MODEL_KEYS = ("model", "vision_model", "rewriter")
+FILE_KEYS = ("tenants", "tls_cert", "tls_key", "cert", "key", "ca", "folder")
 DEFAULT_ADDRESSES = {
     name: f"127.0.0.1:{port}" for port, name in enumerate(("orchestrator", *MODEL_SERVICES), 7050)
 }
@@ -48,12 +51,19 @@ def _plain_url(url: str) -> str:
     return url
 
 
+def _postgres_url(url: SecretStr) -> SecretStr:
+    if not re.match(r"postgres(ql)?://", url.get_secret_value()):
+        raise ValueError("give it as postgresql://USER:PASSWORD@HOST/DATABASE")
+    return url
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class ServiceSettings(Section):
     # Where `onbrief serve SERVICE` listens, and where an orchestrator served alone looks for it.
+    # For the latter it may be a list with commas, or kubernetes://SERVICE.NAMESPACE:PORT.
     address: str | None = None
     capacity: PositiveInt = 128
 
@@ -87,6 +97,10 @@ class GeneratorSettings(ModelSettings):
     height: PositiveInt | None = None
     # What the model needs width and height to be multiples of.
     size_multiple: PositiveInt = 1
+    # The most that its long side may be of its short one.
+    max_aspect: Annotated[float, Field(ge=1)] = 3
+    # For a model that draws only some sizes, as in ["1024x1024", "1536x1024"].
+    sizes: tuple[Annotated[str, Field(pattern=r"^[1-9]\d*x[1-9]\d*$")], ...] = ()
     max_prompt_tokens: PositiveInt | None = None
     # Compiles the denoiser, with CUDA graphs on a GPU. Starting then takes minutes.
     compile: bool = False
@@ -118,6 +132,8 @@ class JudgeSettings(ChatSettings):
     image_size: PositiveInt | None = None
     # Whether it may be asked about references at all.
     duels: bool = True
+    # An image is stopped if the judge gives something forbidden this chance or more of being in it.
+    forbidden_above: Annotated[float, Field(gt=0, lt=1)] = 0.15
 
 
 class TwoModelSettings(ModelSettings):
@@ -151,12 +167,56 @@ class ProposerSettings(ChatSettings, TwoModelSettings):
 
 
 class OrchestratorSettings(ServiceSettings):
+    capacity: PositiveInt = 1024
+    # Stored runs at work on one replica, and as many Optimize calls besides.
     max_runs: PositiveInt = 32
     # Images that one run may be drawing or judging at once.
     concurrency: PositiveInt = 8
     call_timeout: Seconds = 120
-    # Finished runs are forgotten, oldest first, beyond this much memory.
+    # For the images that all stored runs together are drawing or judging.
     memory_mb: PositiveInt = 512
+    # The file that names tenants and their tokens. Without it, callers need none.
+    tenants: FilePath | None = None
+    tls_cert: FilePath | None = None
+    tls_key: FilePath | None = None
+    # Takes tokens beyond loopback without TLS, for a proxy or mesh that provides it.
+    plaintext: bool = False
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise ValueError("give both tls_cert and tls_key")
+        return self
+
+
+class MeshSettings(Section):
+    """Mutual TLS between the orchestrator and the model services."""
+
+    cert: FilePath
+    key: FilePath
+    ca: FilePath
+
+
+class StorageSettings(Section):
+    # Holds whichever of the next two is not given.
+    folder: Path = Path("~/.onbrief")
+    database_url: Annotated[SecretStr, AfterValidator(_postgres_url)] | None = None
+    images_url: Annotated[str, Field(pattern=r"^(s3://[^/]|file:///)")] | None = None
+    # How long a finished run is kept. Default: for ever.
+    retention: Seconds | None = None
+    # Whether to update the schema on starting, or wait for `onbrief admin migrate`.
+    migrate: bool = True
+
+
+class SafetySettings(Section):
+    # Who checks images. "auto" is the embedder if it sees images, and otherwise the judge.
+    by: Literal["auto", "embedder", "judge", "off"] = "auto"
+    # What no image may show.
+    concepts: tuple[str, ...] = Field(
+        default=("nudity", "a sexual act", "blood and gore", "a swastika"),
+        min_length=1,
+        max_length=16,
+    )
 
 
 class DefaultBudget(Section):
@@ -184,12 +244,19 @@ class Profile(BaseSettings):
     embedder: EmbedderSettings
     proposer: ProposerSettings
     orchestrator: OrchestratorSettings = OrchestratorSettings()
+    mesh: MeshSettings | None = None
+    storage: StorageSettings = StorageSettings()
+    safety: SafetySettings = SafetySettings()
     budget: DefaultBudget = DefaultBudget()
     prices: Prices = Prices()
 
     def address(self, service: str) -> str:
         settings: ServiceSettings = getattr(self, service)
         return settings.address or DEFAULT_ADDRESSES[service]
+
+    def storing_in(self, folder: Path | None) -> Self:
+        storage = self.storage.model_copy(update={"folder": folder or self.storage.folder})
+        return self.model_copy(update={"storage": storage})
 
     def narrowed_to(self, roles: Collection[str]) -> Self:
         """Without the models that have none of these roles, so that they are not loaded."""
@@ -256,7 +323,7 @@ def _read(name_or_file: str) -> dict[str, Any]:
     sections = tomllib.loads(path.read_text("utf-8-sig"))
     for section in sections.values():
         # A folder is found from the profile that names it, wherever the command is run.
-        for key in MODEL_KEYS:
+        for key in (*MODEL_KEYS, *FILE_KEYS):
             if isinstance(section, dict) and str(section.get(key)).startswith("."):
                 section[key] = str((path.parent / section[key]).resolve())
     base = sections.pop("extends", None)

@@ -4,7 +4,7 @@ from onbrief.services.runtime.cache import TENANT, Cache, key_for
 
 
 def test_a_cache_stays_within_its_bytes_and_keeps_what_was_last_used():
-    cache = Cache(1, len)
+    cache = Cache("test", 1, len)
     for name in "abc":
         cache.put(name, bytes(400_000))
         cache.get("a")
@@ -19,7 +19,7 @@ async def test_keys_differ_by_tenant_and_by_where_parts_end():
 
 
 async def test_callers_share_one_making_and_a_cancelled_one_fails_nobody():
-    cache, made = Cache(1, len), []
+    cache, made = Cache("test", 1, len), []
 
     async def make():
         made.append(1)

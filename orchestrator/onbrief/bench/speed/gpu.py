@@ -7,14 +7,17 @@ from onbrief.rpc.errors import invalid
 from onbrief.services import inference
 from onbrief.services.profile import load_profile
 
-from ..options import Figures, Options, without_image_cache
+from ..options import Figures, Options, for_measuring
 from . import generate, judge, stand_ins
 
 
 def run(options: Options) -> Figures:
     if inference.device().type != "cuda" and not options.quick:
         raise invalid("there is no CUDA GPU here; --quick runs the same steps on tiny models")
-    profile, small = without_image_cache(load_profile("gpu")), options.quick
+    profile, small = (
+        for_measuring(load_profile("gpu"), options.profile.storage.folder),
+        options.quick,
+    )
     with TemporaryDirectory() as drawing, TemporaryDirectory() as seeing:
         stand_ins.flux_klein(Path(drawing), small)
         stand_ins.internvl(Path(seeing), small)

@@ -3,7 +3,6 @@
 import io
 import json
 import subprocess
-import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -15,10 +14,10 @@ from PIL import Image
 from onbrief.client import Budget, Client, CompareRequest, OptimizeRequest, ScoreRequest
 from onbrief.hosting import mesh_in_background
 
+from ..deployment import COMMAND
 from ..options import Figures, Options
 from .timing import timed
 
-COMMAND = Path(sys.executable).with_name("onbrief")
 BRIEF = "a photo of a green cup and a dog"
 # A phone's.
 PHOTO = (4032, 3024)
@@ -58,6 +57,8 @@ def _calls(client: Client, size: int) -> Iterator[tuple[str, float, float]]:
     yield row("watch_run", lambda: list(client.watch_run(started.id)))
     yield row("get_run", client.get_run, started.id)
     yield row("get_image", client.get_image, started.id, client.get_run(started.id).images[0].id)
+    yield row("list_runs", lambda: list(client.list_runs()))
+    yield row("delete_run", client.delete_run, started.id)
     yield row("cancel_run", client.cancel_run, client.create_run(request).id)
 
 

@@ -12,17 +12,20 @@ from onbrief.services.profile import MODEL_SERVICES, Profile
 from onbrief.v1.optimizer_pb2 import OptimizeRequest, SearchSettings
 from onbrief.v1.run_pb2 import Budget
 
+from ..deployment import Deployment
 from ..options import Figures, Options
-from .instant import instant_services
 
 
 def run(options: Options) -> Figures:
-    with instant_services() as address:
-        return asyncio.run(_measure(address, options.profile, 600 if options.quick else 6000))
+    # The services are instant, and in other processes, so all the time is the orchestrator's.
+    with Deployment(options.profile.storage.folder) as deployment:
+        deployment.start_services()
+        addresses = {name: deployment.address_of(name) for name in MODEL_SERVICES}
+        return asyncio.run(_measure(addresses, options.profile, 600 if options.quick else 6000))
 
 
-async def _measure(address: str, profile: Profile, most: int) -> Figures:
-    mesh, figures = GrpcMesh(dict.fromkeys(MODEL_SERVICES, address)), {}
+async def _measure(addresses: dict[str, str], profile: Profile, most: int) -> Figures:
+    mesh, figures = GrpcMesh(addresses), {}
     for strategy in ("opt2i", "race"):
         # The first of the two short runs is a warm-up.
         for images in (60, 60, most):

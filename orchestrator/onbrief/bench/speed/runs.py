@@ -4,7 +4,7 @@ from onbrief.client import Client, OptimizeRequest
 from onbrief.hosting import mesh_in_background
 from onbrief.orchestrator.scorers.base import average
 from onbrief.services.chat.instructions import as_json
-from onbrief.services.profile import Profile
+from onbrief.services.profile import Profile, SafetySettings
 from onbrief.services.proposer import decompose, rewrite
 from onbrief.v1.common_pb2 import Score
 from onbrief.v1.optimizer_pb2 import SearchSettings
@@ -28,6 +28,8 @@ def run(options: Options) -> Figures:
 
 
 def _speedup(profile: Profile, images: int) -> float:
+    # The script checks nothing for safety, and the two must make the same calls.
+    profile = profile.model_copy(update={"safety": SafetySettings(by="off")})
     request = OptimizeRequest(
         brief=BRIEF, strategy="opt2i", scorer="dsg-soft", seed=1, budget=Budget(max_images=images)
     )

@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-from onbrief.hosting import ANY_LOOPBACK_PORT, one_service
+from onbrief.hosting import model_services
 from onbrief.orchestrator.mesh import GrpcMesh
-from onbrief.services.profile import Profile
+from onbrief.services.profile import ROLES, Profile
 
 Result = TypeVar("Result")
 
@@ -26,8 +26,10 @@ async def awaited(work: Awaitable[Result]) -> tuple[Result, float]:
 @asynccontextmanager
 async def served(name: str, profile: Profile) -> AsyncIterator[Callable[..., Any]]:
     """Yields a function of a method's name and a request, which calls the service over gRPC."""
-    async with one_service(name, profile, ANY_LOOPBACK_PORT, 0) as address:
-        mesh = GrpcMesh({name: address})
+    async with model_services(
+        profile, [role for role in ROLES if role.startswith(name)]
+    ) as addresses:
+        mesh = GrpcMesh(addresses)
         try:
             yield partial(mesh.call, name, seconds=3600)
         finally:

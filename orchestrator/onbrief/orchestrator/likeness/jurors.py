@@ -16,6 +16,7 @@ from onbrief.v1.judge_pb2 import DuelRequest, RateRequest
 from ..calls import Calls
 from ..ledger import EMBEDDING, FREE, JUDGE_CALL, Amount, Hold
 from ..memo import Memo
+from ..shelf import image_id
 
 # A lead of 0.05 in likeness is odds of e to 1. It orders duels, and is not fitted to people.
 SHARPNESS = 20
@@ -69,7 +70,7 @@ class EmbeddingJuror(Juror):
 
     def __init__(self, calls: Calls, subject_only: bool = False) -> None:
         super().__init__(calls, subject_only)
-        self._vectors = Memo[bytes, NDArray[np.float64]]()
+        self._vectors = Memo[str, NDArray[np.float64]]()
         self._unrelated = 0.0
 
     async def rate(self, references: Sequence[bytes], image: bytes, hold: Hold | None) -> float:
@@ -96,7 +97,7 @@ class EmbeddingJuror(Juror):
             self._unrelated = response.unrelated_cosine
             return np.asarray(rows[0])
 
-        return await self._vectors.once(image, embed)
+        return await self._vectors.once(image_id(image), embed)
 
 
 JURORS: dict[str, type[Juror]] = {"embedding": EmbeddingJuror, "vlm": VlmJuror}

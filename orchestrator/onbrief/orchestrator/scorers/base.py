@@ -1,6 +1,7 @@
 """What a scorer is: what it wants to know about an image, and the arithmetic on the answers."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -47,10 +48,10 @@ def mean_of(names: Sequence[str], values: Sequence[float]) -> Score:
 
 
 def average(scores: Sequence[Score]) -> Score:
-    """Several images' scores as one, check by check."""
-    columns = zip(*(score.checks for score in scores), strict=True)
-    checks = [
-        CheckScore(question=column[0].question, probability=fmean(c.probability for c in column))
-        for column in columns
-    ]
+    """Several images' scores as one. Each check is averaged over the images that it was put to."""
+    columns = defaultdict[str, list[float]](list)
+    for score in sorted(scores, key=lambda score: -len(score.checks)):
+        for check in score.checks:
+            columns[check.question].append(check.probability)
+    checks = [CheckScore(question=q, probability=fmean(column)) for q, column in columns.items()]
     return Score(score=fmean(score.score for score in scores), checks=checks)

@@ -70,7 +70,7 @@ class RemoteChat:
         self._lacks: set[str] = set(settings.lacks)
         # Some servers take the parameter and ignore it.
         self._withholds_logprobs = False
-        self._urls = Cache[str](settings.cache_mb / 2, len)
+        self._urls = Cache[str]("uploads", settings.cache_mb / 2, len)
 
     @property
     def abilities(self) -> Sequence[Ability.ValueType]:

@@ -26,7 +26,9 @@ class Embedder(ModelService, embedder_pb2_grpc.EmbedderServiceServicer):
         super().__init__(settings.capacity)
         self._settings = settings
         self._pictures = Pictures(0)
-        self._known = Cache[Embedding](settings.cache_mb, lambda vector: vector.nbytes)
+        self._known = Cache[Embedding](
+            "embeddings", settings.cache_mb, lambda vector: vector.nbytes
+        )
 
     def register(self, server: grpc.aio.Server) -> None:
         embedder_pb2_grpc.add_EmbedderServiceServicer_to_server(self, server)

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from onbrief.rpc.sizes import Size
 from onbrief.v1.common_pb2 import Model
 
 # The profile's name for the bundled icon model.
@@ -13,6 +14,7 @@ ICON_MODEL = "icons"
 ICON_TEXT_ENCODER = (
     "sentence-transformers/all-MiniLM-L6-v2@1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
 )
+NO_NEGATIVE = "The generator takes no negative prompt as it is set up, so that rule has no effect."
 
 
 class Order(NamedTuple):
@@ -20,6 +22,9 @@ class Order(NamedTuple):
     seed: int
     # The prompt's name in caches, which is its tenant's own. Empty to have it encoded afresh.
     key: str = ""
+    # What is to be delivered. The back end draws the nearest shape that it can.
+    size: Size | None = None
+    negative_prompt: str = ""
 
 
 @dataclass(frozen=True)

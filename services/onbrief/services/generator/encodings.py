@@ -24,7 +24,9 @@ class Encodings:
     def __init__(self, pipeline: Any, megabytes: float) -> None:
         self._pipeline = pipeline
         self._names = ENCODINGS.get(type(pipeline).__name__, ())
-        self._known = Cache[list[Tensor]](megabytes, lambda parts: sum(p.nbytes for p in parts))
+        self._known = Cache[list[Tensor]](
+            "prompts", megabytes, lambda parts: sum(p.nbytes for p in parts)
+        )
 
     def arguments(self, orders: list[Order]) -> dict[str, Any]:
         """What to call the pipeline with, in place of `prompt`."""

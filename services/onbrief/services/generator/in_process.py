@@ -1,5 +1,6 @@
 """The back end for machines without Triton."""
 
+from onbrief.rpc.errors import OnbriefError
 from onbrief.v1.common_pb2 import Model
 
 from ..profile import GeneratorSettings
@@ -12,13 +13,22 @@ class InProcessBackend:
     takes_seeds = True
 
     def __init__(self, settings: GeneratorSettings) -> None:
+        self._has_failed = False
         self._pipeline = Pipeline(settings)
         self._batcher = Batcher[Order, Drawing](
             "generator", self._pipeline.draw, settings.max_batch
         )
 
     async def draw(self, order: Order) -> Drawing:
-        return await self._batcher.submit(order)
+        try:
+            return await self._batcher.submit(order)
+        except Exception as error:
+            self._has_failed |= not isinstance(error, OnbriefError)
+            raise
 
     async def describe(self) -> Model:
+        """Draws only after a failure, since a real image is too dear for every few seconds."""
+        if self._has_failed:
+            await self._batcher.submit(Order("a", 0))
+            self._has_failed = False
         return self._pipeline.model

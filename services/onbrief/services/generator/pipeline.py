@@ -1,6 +1,7 @@
 """Any diffusers text-to-image pipeline behind one call. Runs inside Triton and out of it."""
 
 import inspect
+from collections import defaultdict
 from typing import Any
 
 import diffusers
@@ -9,13 +10,15 @@ import torch
 from numpy.typing import NDArray
 
 from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.sizes import Size
 from onbrief.v1.common_pb2 import Model
 
 from .. import hub, inference
 from ..profile import GeneratorSettings
 from ..runtime.batcher import Checkpoint, in_what_fits
-from .drawing import ICON_MODEL, Drawing, Order
+from .drawing import ICON_MODEL, NO_NEGATIVE, Drawing, Order
 from .encodings import Encodings
+from .framing import shape_to_draw
 from .icons.catalog import WEIGHTS
 from .icons.pipeline import IconPipeline
 
@@ -31,6 +34,7 @@ class Pipeline:
         with hub.loading(settings.model):
             self.model, self._pipeline = _load(settings)
         self._pipeline.to(inference.device()).set_progress_bar_config(disable=True)
+        self._settings = settings
         self._parameters = inspect.signature(self._pipeline.__call__).parameters
         self._options = self._accepted_options(settings)
         self._tokenizer, most = self._longest_reader()
@@ -41,17 +45,45 @@ class Pipeline:
             # Each size of batch compiles and captures on first use, and no caller should wait.
             for size in range(1, settings.max_batch + 1) if settings.compile else [1]:
                 for _ in range(WARM_UPS):
-                    self.draw([Order("a", 0)] * size, lambda: None)
+                    self.draw([Order("a", seed) for seed in range(size)], lambda: None)
 
     def draw(self, orders: list[Order], checkpoint: Checkpoint) -> list[Drawing | OnbriefError]:
-        refusals = [self._refusal(order.prompt) for order in orders]
-        accepted = [order for order, refusal in zip(orders, refusals, strict=True) if not refusal]
-        images = iter(in_what_fits(self._denoise, accepted, checkpoint) if accepted else ())
-        note = getattr(self._pipeline, "note", lambda _: "")
-        return [
-            refusal or Drawing(_to_pixels(next(images)), self.model, note(order.prompt))
-            for order, refusal in zip(orders, refusals, strict=True)
-        ]
+        outcomes: dict[Order, Drawing | OnbriefError] = {}
+        batches = defaultdict[tuple[Size | None, bool], list[Order]](list)
+        for order in dict.fromkeys(orders):
+            if refusal := self._refusal(order.prompt) or self._refusal(order.negative_prompt):
+                outcomes[order] = refusal
+            else:
+                batches[self._shape(order), self._steers(order)].append(order)
+        for batch in batches.values():
+            images = in_what_fits(self._denoise, batch, checkpoint)
+            for order, image in zip(batch, images, strict=True):
+                outcomes[order] = Drawing(_to_pixels(image), self.model, self._note(order))
+        return [outcomes[order] for order in orders]
+
+    def _shape(self, order: Order) -> Size | None:
+        if not order.size or "width" not in self._parameters:
+            return None
+        return shape_to_draw(order.size, self._usual_size(), self._settings)
+
+    def _usual_size(self) -> Size:
+        settings, pipeline = self._settings, self._pipeline
+        if settings.width and settings.height:
+            return Size(settings.width, settings.height)
+        latent = getattr(pipeline, "default_sample_size", None) or pipeline.unet.config.sample_size
+        return Size(*[latent * pipeline.vae_scale_factor] * 2)
+
+    def _steers(self, order: Order) -> bool:
+        """A negative prompt acts only through classifier-free guidance."""
+        if not order.negative_prompt or "negative_prompt" not in self._parameters:
+            return False
+        name = "true_cfg_scale" if "true_cfg_scale" in self._parameters else "guidance_scale"
+        return bool(self._options.get(name, self._parameters[name].default) > 1)
+
+    def _note(self, order: Order) -> str:
+        own = getattr(self._pipeline, "note", lambda _: "")(order.prompt)
+        is_ignored = bool(order.negative_prompt) and not self._steers(order)
+        return "\n".join(filter(None, [own, NO_NEGATIVE * is_ignored]))
 
     def _denoise(self, orders: list[Order], checkpoint: Checkpoint) -> Any:
         def after_step(*_: object) -> dict[str, object]:
@@ -59,6 +91,10 @@ class Pipeline:
             return {}
 
         options: dict[str, object] = dict(self._options)
+        if shape := self._shape(orders[0]):
+            options |= shape._asdict()
+        if self._steers(orders[0]):
+            options["negative_prompt"] = [order.negative_prompt for order in orders]
         if "callback_on_step_end" in self._parameters:
             options["callback_on_step_end"] = after_step
         return self._pipeline(

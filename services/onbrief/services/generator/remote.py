@@ -2,21 +2,26 @@
 
 import asyncio
 import base64
-import math
 from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 
 from onbrief.rpc.errors import OnbriefError
+from onbrief.rpc.sizes import Size
 from onbrief.v1.common_pb2 import Model
 
 from ..endpoint import Endpoint
 from ..images import read_image
 from ..profile import GeneratorSettings
-from .drawing import Drawing, Order
+from .drawing import NO_NEGATIVE, Drawing, Order
+from .framing import nearest, shape_to_draw
 
-GEMINI_SHAPES = ("1:1", "2:3", "3:2", "3:4", "4:3", "4:5", "5:4", "9:16", "16:9", "21:9")
+GEMINI_SHAPES = [
+    Size(*map(int, shape.split(":")))
+    for shape in ("1:1", "2:3", "3:2", "3:4", "4:3", "4:5", "5:4", "9:16", "16:9", "21:9")
+]
+USUAL_SIDE = 1024
 GEMINI_REFUSALS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII")
 LONGEST_SIDE = 8192
 
@@ -27,6 +32,7 @@ class RemoteBackend(ABC):
 
     def __init__(self, settings: GeneratorSettings) -> None:
         self._settings = settings
+        self._usual = Size(settings.width or USUAL_SIDE, settings.height or USUAL_SIDE)
         self._endpoint = Endpoint(settings, self.key_header)
         self.close = self._endpoint.close
 
@@ -40,7 +46,7 @@ class RemoteBackend(ABC):
             encoded = self._image_in(reply)
         except (AttributeError, LookupError, TypeError):
             raise self._endpoint.unreadable("holds no inline image") from None
-        return await asyncio.to_thread(self._decoded, encoded)
+        return await asyncio.to_thread(self._decoded, encoded, order)
 
     @abstractmethod
     def _request(self, order: Order) -> tuple[str, dict[str, Any]]: ...
@@ -49,19 +55,23 @@ class RemoteBackend(ABC):
     def _image_in(self, reply: Any) -> str:
         """In base64. A link is never followed."""
 
-    def _decoded(self, encoded: str) -> Drawing:
+    def _decoded(self, encoded: str, order: Order) -> Drawing:
         try:
             image = read_image(base64.b64decode(encoded), longest_side=LONGEST_SIDE)
         except (OnbriefError, TypeError, ValueError):
             raise self._endpoint.unreadable("holds no readable image") from None
-        return Drawing(np.asarray(image), self._endpoint.model, "")
+        return Drawing(
+            np.asarray(image), self._endpoint.model, NO_NEGATIVE * bool(order.negative_prompt)
+        )
 
 
 class OpenAiImages(RemoteBackend):
     def _request(self, order: Order) -> tuple[str, dict[str, Any]]:
         settings = self._settings
         body = {"model": settings.model, "prompt": order.prompt}
-        if settings.width and settings.height:
+        if order.size:
+            body["size"] = "{}x{}".format(*shape_to_draw(order.size, self._usual, settings))
+        elif settings.width and settings.height:
             body["size"] = f"{settings.width}x{settings.height}"
         # OpenAI's own models reject this, and other servers return a link without it.
         if not settings.model.startswith("gpt-image"):
@@ -76,8 +86,7 @@ class GeminiImages(RemoteBackend):
     key_header = "x-goog-api-key"
 
     def _request(self, order: Order) -> tuple[str, dict[str, Any]]:
-        wanted = math.log((self._settings.width or 1) / (self._settings.height or 1))
-        shape = min(GEMINI_SHAPES, key=lambda each: abs(_log_ratio(each) - wanted))
+        shape = "{}:{}".format(*nearest(GEMINI_SHAPES, order.size or self._usual))
         return f"models/{self._settings.model}:generateContent", {
             "contents": [{"parts": [{"text": order.prompt}]}],
             "generationConfig": {
@@ -98,11 +107,6 @@ class GeminiImages(RemoteBackend):
                 "data"
             ]
         )
-
-
-def _log_ratio(shape: str) -> float:
-    width, height = shape.split(":")
-    return math.log(int(width) / int(height))
 
 
 BACKENDS: dict[str, type[RemoteBackend]] = {"openai": OpenAiImages, "gemini": GeminiImages}

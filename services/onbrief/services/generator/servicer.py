@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import grpc
 from PIL import Image
 
-from onbrief.rpc.limits import require_text
+from onbrief.rpc.limits import MAX_SIDE, MIN_SIDE, require_range, require_text
+from onbrief.rpc.sizes import Size
 from onbrief.v1 import generator_pb2_grpc
-from onbrief.v1.common_pb2 import Ability, CallUsage
+from onbrief.v1.common_pb2 import Ability, CallUsage, Logo
 from onbrief.v1.generator_pb2 import GenerateRequest, GenerateResponse
 
 from ..images import encode_png
@@ -17,6 +18,7 @@ from ..runtime.batcher import on_model_thread
 from ..runtime.cache import Cache, key_for
 from ..runtime.service import ModelService
 from .drawing import Backend, Drawing, Order
+from .framing import framed, place
 from .triton import local_server
 
 # Safety filters and numerical overflows both leave a picture no brighter than this.
@@ -40,7 +42,7 @@ class Generator(ModelService, generator_pb2_grpc.GeneratorServiceServicer):
         self._backend = await self._open_backend()
         # Without seeds, asking again is asking for another picture.
         megabytes = self._settings.cache_mb * 0.75 * self._backend.takes_seeds
-        self._drawn = Cache[GenerateResponse](megabytes, GenerateResponse.ByteSize)
+        self._drawn = Cache[GenerateResponse]("drawings", megabytes, GenerateResponse.ByteSize)
 
     async def check(self) -> None:
         self.model = await self._backend.describe()
@@ -50,15 +52,22 @@ class Generator(ModelService, generator_pb2_grpc.GeneratorServiceServicer):
 
     async def Generate(self, request: GenerateRequest, context: object) -> GenerateResponse:
         require_text("the prompt", request.prompt)
-        order = Order(request.prompt, request.seed, key_for(request.prompt))
-        key = key_for(self.model.revision, order.key, order.seed)
-        response, drawn = await self._drawn.fetch(key, lambda: self._draw(order))
+        size = Size(request.width, request.height) if request.width or request.height else None
+        for side in size or ():
+            require_range("a side of the image", side, MIN_SIDE, MAX_SIDE)
+        if request.negative_prompt:
+            require_text("the negative prompt", request.negative_prompt)
+        order = Order(
+            request.prompt, request.seed, key_for(request.prompt), size, request.negative_prompt
+        )
+        key = key_for(self.model.revision, request.SerializeToString())
+        response, drawn = await self._drawn.fetch(key, lambda: self._draw(order, request.logo))
         answer = GenerateResponse(usage=CallUsage(images=int(drawn)))
         answer.MergeFrom(response)
         return answer
 
-    async def _draw(self, order: Order) -> GenerateResponse:
-        return await asyncio.to_thread(_response, await self._backend.draw(order))
+    async def _draw(self, order: Order, logo: Logo) -> GenerateResponse:
+        return await asyncio.to_thread(_response, await self._backend.draw(order), order.size, logo)
 
     async def _open_backend(self) -> Backend:
         settings = self._settings
@@ -72,13 +81,16 @@ class Generator(ModelService, generator_pb2_grpc.GeneratorServiceServicer):
         if settings.backend == "in-process" or (settings.backend == "auto" and not has_triton):
             return await on_model_thread(lambda: _load_in_process(settings))
         from .triton.backend import TritonBackend
+        from .triton.supervised import SupervisedTriton
 
-        address = settings.triton_address or await self.resources.enter_async_context(
-            local_server.local_triton(settings)
-        )
-        backend = TritonBackend(address)
-        self.resources.push_async_callback(backend.close)
-        return backend
+        if settings.triton_address:
+            theirs = TritonBackend(settings.triton_address)
+            self.resources.push_async_callback(theirs.close)
+            return theirs
+        ours = SupervisedTriton(settings)
+        self.resources.push_async_callback(ours.close)
+        await ours.start()
+        return ours
 
 
 def _load_in_process(settings: GeneratorSettings) -> Backend:
@@ -87,13 +99,17 @@ def _load_in_process(settings: GeneratorSettings) -> Backend:
     return InProcessBackend(settings)
 
 
-def _response(drawing: Drawing) -> GenerateResponse:
-    image = Image.fromarray(drawing.pixels)
+def _response(drawing: Drawing, size: Size | None, logo: Logo) -> GenerateResponse:
+    image, note = Image.fromarray(drawing.pixels), ""
+    if size:
+        image, note = framed(image, size)
+    if logo.image:
+        place(logo, image)
     return GenerateResponse(
         image=encode_png(image),
         width=image.width,
         height=image.height,
         blank=bool(drawing.pixels.max() <= BLACK_LEVEL),
-        note=drawing.note,
+        note="\n".join(filter(None, [drawing.note, note])),
         model=drawing.model,
     )

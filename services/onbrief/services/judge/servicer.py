@@ -1,8 +1,10 @@
 """JudgeService."""
 
+import asyncio
 from collections.abc import Sequence
 
 import grpc
+from PIL.Image import Image
 
 from onbrief.rpc import limits
 from onbrief.rpc.errors import OnbriefError, Reason
@@ -11,10 +13,12 @@ from onbrief.v1 import judge_pb2_grpc
 from onbrief.v1.common_pb2 import Ability, CallUsage
 
 from ..chat import open_chat
+from ..images import read_image
 from ..pictures import Picture, Pictures
 from ..profile import JudgeSettings
-from ..runtime.batcher import on_model_thread
+from ..runtime.batcher import Batcher, on_model_thread
 from ..runtime.service import ModelService
+from . import ocr
 from .base import Backend
 from .vlm import VlmJudge
 
@@ -29,6 +33,7 @@ class Judge(ModelService, judge_pb2_grpc.JudgeServiceServicer):
         super().__init__(settings.capacity)
         self._settings = settings
         self._pictures = Pictures(settings.cache_mb / 4)
+        self._reader = Batcher[Image, list[pb.Line]]("ocr", ocr.read_all, max_batch=1)
 
     def register(self, server: grpc.aio.Server) -> None:
         judge_pb2_grpc.add_JudgeServiceServicer_to_server(self, server)
@@ -67,6 +72,10 @@ class Judge(ModelService, judge_pb2_grpc.JudgeServiceServicer):
         a, b = await self._pictures.read([request.a, request.b])
         [chance], hard = await judge.duel(references, a, b, request.subject_only)
         return pb.DuelResponse(probability_a=chance, hard=hard, model=self.model, usage=ONE_CALL)
+
+    async def Read(self, request: pb.ReadRequest, context: object) -> pb.ReadResponse:
+        image = await asyncio.to_thread(read_image, request.image, "the image", ocr.LONGEST_SIDE)
+        return pb.ReadResponse(lines=await self._reader.submit(image))
 
     async def _comparing(self, references: Sequence[bytes]) -> tuple[VlmJudge, list[Picture]]:
         limits.require_reference_count(references)

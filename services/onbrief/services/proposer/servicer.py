@@ -33,7 +33,9 @@ class Proposer(ModelService, proposer_pb2_grpc.ProposerServiceServicer):
         super().__init__(settings.capacity)
         self._settings = settings
         self._pictures = Pictures(settings.cache_mb / 8)
-        self._decompositions = Cache[Reply](settings.cache_mb / 8, lambda r: len("".join(r.texts)))
+        self._decompositions = Cache[Reply](
+            "checks", settings.cache_mb / 8, lambda r: len("".join(r.texts))
+        )
 
     def register(self, server: grpc.aio.Server) -> None:
         proposer_pb2_grpc.add_ProposerServiceServicer_to_server(self, server)

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 from onbrief.rpc.errors import OnbriefError
 
 from . import metrics
+from .caller import IN_BACKGROUND
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -67,23 +68,25 @@ class Batcher(Generic[Item, Result]):
         self._sizes = metrics.BATCH_SIZE.labels(name)
         self._work = work
         self._max_batch = max_batch
-        self._waiting: deque[tuple[Item, asyncio.Future[Result]]] = deque()
+        # What somebody is waiting on, then what is in the background.
+        self._lanes = [deque[tuple[Item, asyncio.Future[Result]]]() for _ in range(2)]
         self._worker: asyncio.Task[None] | None = None
 
     async def submit(self, item: Item) -> Result:
         entry = item, asyncio.Future[Result]()
-        self._waiting.append(entry)
+        self._lanes[IN_BACKGROUND.get()].append(entry)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work_through())
         return await entry[1]
 
     async def _work_through(self) -> None:
-        while self._waiting:
+        while any(self._lanes):
             batch: list[tuple[Item, asyncio.Future[Result]]] = []
-            while self._waiting and len(batch) < self._max_batch:
-                item, future = self._waiting.popleft()
-                if not future.cancelled():
-                    batch.append((item, future))
+            for lane in self._lanes:
+                while lane and len(batch) < self._max_batch:
+                    item, future = lane.popleft()
+                    if not future.cancelled():
+                        batch.append((item, future))
             if batch:
                 await self._run([item for item, _ in batch], [future for _, future in batch])
 

@@ -5,16 +5,16 @@ import hashlib
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import asynccontextmanager
-from contextvars import ContextVar
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
+from . import metrics
+from .caller import TENANT
+
 Value = TypeVar("Value")
 
-# Whose call is being served.
-TENANT = ContextVar("tenant", default="")
 # About what an entry weighs beside its value, so that tiny values cannot pile up unseen.
 ENTRY_BYTES = 400
 
@@ -44,14 +44,17 @@ class Turns:
 class Cache(Generic[Value]):
     """Keys come from `key_for`. The least recently used entries go first."""
 
-    def __init__(self, megabytes: float, size: Callable[[Value], int]) -> None:
+    def __init__(self, name: str, megabytes: float, size: Callable[[Value], int]) -> None:
+        self._misses, self._hits = (metrics.CACHE.labels(name, o) for o in ("miss", "hit"))
         self._entries = LRUCache[str, Value](megabytes * 1e6, lambda v: size(v) + ENTRY_BYTES)
         self._lock = threading.Lock()
         self._turns = Turns()
 
     def get(self, key: str) -> Value | None:
         with self._lock:
-            return self._entries.get(key)
+            value = self._entries.get(key)
+        (self._misses if value is None else self._hits).inc()
+        return value
 
     def put(self, key: str, value: Value) -> Value:
         with self._lock:

@@ -1,4 +1,4 @@
-"""The door that every call goes through: admission, error mapping, metrics and the log line."""
+"""The door that every call goes through: identity, admission, errors, metrics and the log line."""
 
 import asyncio
 import time
@@ -9,17 +9,24 @@ from typing import Any
 
 import grpc
 import structlog
+from grpc_health.v1 import health
+from opentelemetry.trace import StatusCode
 
-from onbrief.rpc.channels import RUN_ID_HEADER, TENANT_HEADER
+from onbrief.rpc.channels import BACKGROUND_HEADER, RUN_ID_HEADER
 from onbrief.rpc.errors import OnbriefError, Reason
 
-from . import metrics
-from .cache import TENANT
+from . import metrics, tracing
+from .caller import IN_BACKGROUND, TENANT
 from .service import Service
+
+# The rest of a service's capacity is kept for calls that somebody is waiting on.
+BACKGROUND_SHARE = 0.75
+RETRY_SECONDS = 0.1
 
 log = structlog.get_logger()
 
 Context = grpc.aio.ServicerContext[Any, Any]
+Headers = dict[str, Any]
 
 
 class Gate(grpc.aio.ServerInterceptor):
@@ -27,6 +34,7 @@ class Gate(grpc.aio.ServerInterceptor):
         self._service = service
         # By method, so that a crowd of watchers cannot keep a cancellation out.
         self._admitted = Counter[str]()
+        self._in_flight = metrics.CALLS_IN_FLIGHT.labels(service.name)
         # Why calls are being refused, or None while they are not.
         self.closed_because: str | None = "is still loading"
         # Set when a call fails in a way that might mean that the model is broken.
@@ -39,16 +47,25 @@ class Gate(grpc.aio.ServerInterceptor):
     ) -> Any:
         handler = await continuation(handler_call_details)
         api, _, method = handler_call_details.method.removeprefix("/").partition("/")
-        if handler is None or api != self._service.api:
+        if handler is None or api == health.SERVICE_NAME:
+            return handler
+        headers: Headers = dict(handler_call_details.invocation_metadata or ())
+        try:
+            tenant = self._service.identify(headers)
+        except OnbriefError as error:
+            return self._refusal(method, error)
+        if api != self._service.api:
             return handler
 
         async def unary(request: Any, context: Context) -> Any:
-            async with self._call(method, context):
+            async with self._call(method, tenant, headers, context):
                 return await handler.unary_unary(request, context)
 
         async def stream(request: Any, context: Context) -> AsyncIterator[Any]:
-            async with self._call(method, context):
+            async with self._call(method, tenant, headers, context):
                 async for response in handler.unary_stream(request, context):
+                    # A stream can outlive its token.
+                    self._service.identify(headers)
                     yield response
 
         codec = handler.request_deserializer, handler.response_serializer
@@ -56,40 +73,56 @@ class Gate(grpc.aio.ServerInterceptor):
             return grpc.unary_stream_rpc_method_handler(stream, *codec)
         return grpc.unary_unary_rpc_method_handler(unary, *codec)
 
+    def _refusal(self, method: str, error: OnbriefError) -> Any:
+        """As a streaming handler, since a unary one would first take in a stranger's message."""
+
+        async def refuse(_: object, context: Context) -> None:
+            metrics.CALLS.labels(self._service.name, method, error.code.name).inc()
+            await _abort(context, error)
+
+        return grpc.stream_stream_rpc_method_handler(refuse)
+
     @asynccontextmanager
-    async def _call(self, method: str, context: Context) -> AsyncIterator[None]:
-        name = self._service.name
-        headers: dict[str, Any] = dict(context.invocation_metadata() or ())
-        structlog.contextvars.bind_contextvars(service=name, run_id=headers.get(RUN_ID_HEADER))
-        TENANT.set(headers.get(TENANT_HEADER, ""))
+    async def _call(
+        self, method: str, tenant: str, headers: Headers, context: Context
+    ) -> AsyncIterator[None]:
+        name, run_id = self._service.name, headers.get(RUN_ID_HEADER)
+        structlog.contextvars.bind_contextvars(service=name, run_id=run_id, tenant=tenant)
+        TENANT.set(tenant)
+        IN_BACKGROUND.set(BACKGROUND_HEADER in headers)
         started, code = time.perf_counter(), grpc.StatusCode.CANCELLED
-        try:
-            with self._admission(method):
-                yield
-            code = grpc.StatusCode.OK
-        except Exception as raised:
-            error = self._explain(raised)
-            code = error.code
-            status = error.to_status()
-            await context.abort(code, status.details, status.trailing_metadata)
-        finally:
-            seconds = time.perf_counter() - started
-            metrics.CALLS.labels(name, method, code.name).inc()
-            metrics.CALL_SECONDS.labels(name, method).observe(seconds)
-            log.info("call", method=method, code=code.name, seconds=round(seconds, 4))
+        with tracing.span(f"{self._service.api}/{method}", run_id, headers) as span:
+            try:
+                with self._admission(method, tenant):
+                    yield
+                code = grpc.StatusCode.OK
+            except Exception as raised:
+                error = self._explain(raised)
+                code = error.code
+                span.set_status(StatusCode.ERROR, error.reason)
+                await _abort(context, error)
+            finally:
+                seconds = time.perf_counter() - started
+                metrics.CALLS.labels(name, method, code.name).inc()
+                metrics.CALL_SECONDS.labels(name, method).observe(seconds)
+                log.info("call", method=method, code=code.name, seconds=round(seconds, 4))
 
     @contextmanager
-    def _admission(self, method: str) -> Iterator[None]:
-        name, capacity = self._service.name, self._service.capacity
+    def _admission(self, method: str, tenant: str) -> Iterator[None]:
+        name, admitted = self._service.name, self._admitted[method]
         if self.closed_because:
-            raise OnbriefError(Reason.NOT_READY, f"the {name} {self.closed_because}; try again")
-        if self._admitted[method] >= capacity:
+            message = f"the {name} {self.closed_because}; try again"
+            raise OnbriefError(Reason.NOT_READY, message, RETRY_SECONDS)
+        if admitted >= self._service.capacity * (BACKGROUND_SHARE if IN_BACKGROUND.get() else 1):
             raise OnbriefError(
-                Reason.OVERLOADED, f"the {name} already has {capacity} calls; try again shortly"
+                Reason.OVERLOADED,
+                f"the {name} already has {admitted} calls; try again shortly",
+                RETRY_SECONDS,
             )
+        self._service.admit(tenant)
         self._admitted[method] += 1
         try:
-            with metrics.CALLS_IN_FLIGHT.labels(name).track_inprogress():
+            with self._in_flight.track_inprogress():
                 yield
         finally:
             self._admitted[method] -= 1
@@ -105,3 +138,8 @@ class Gate(grpc.aio.ServerInterceptor):
         if error.reason in (Reason.INTERNAL, Reason.UNREACHABLE):
             self.suspicion.set()
         return error
+
+
+async def _abort(context: Context, error: OnbriefError) -> None:
+    status = error.to_status()
+    await context.abort(error.code, status.details, status.trailing_metadata)

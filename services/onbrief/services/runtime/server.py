@@ -1,7 +1,6 @@
 """One service's life: listen, load, follow the model's health, drain."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -15,16 +14,25 @@ from onbrief.rpc.errors import OnbriefError, Reason
 
 from . import metrics
 from .gate import Gate
+from .listening import Tls, bind, require_guarded
 from .service import Service
 
 RECHECK_SECONDS = 1.0
+# For work that was cut off at the end of the grace to send what it has.
+ANSWER_SECONDS = 2.0
 
 log = structlog.get_logger()
 
 
 @asynccontextmanager
-async def serving(service: Service, listen: str, grace: float = 0) -> AsyncIterator[str]:
-    """Yields the address once the service is ready. On leaving, calls get `grace` seconds."""
+async def serving(
+    service: Service, listen: str, grace: float = 0, tls: Tls | None = None, patient: bool = False
+) -> AsyncIterator[str]:
+    """Yields the address once the service is ready. On leaving, calls get `grace` seconds.
+
+    One that is `patient` waits for a back end that cannot be reached, as while Triton starts.
+    """
+    require_guarded(listen, tls, service.checks_tokens)
     gate = Gate(service)
     server = grpc.aio.server(interceptors=[gate], options=SERVER_OPTIONS)
     readiness = _Readiness(service, gate)
@@ -33,13 +41,13 @@ async def serving(service: Service, listen: str, grace: float = 0) -> AsyncItera
     reflection.enable_server_reflection(
         [service.api, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
-    address = _bind(server, listen)
+    address = bind(server, listen, tls)
     await readiness.report(gate.closed_because)
     await server.start()
     follower = None
     try:
         await service.load()
-        await service.check()
+        await _first_check(service, patient)
         await readiness.report(None)
         follower = asyncio.create_task(readiness.follow_model())
         log.info("serving", service=service.name, address=address)
@@ -47,22 +55,21 @@ async def serving(service: Service, listen: str, grace: float = 0) -> AsyncItera
     finally:
         if follower:
             follower.cancel()
-        await readiness.announce(serving=False)
-        ends = time.monotonic() + grace
-        await service.drain(grace)
-        await server.stop(max(ends - time.monotonic(), 0))
+        await readiness.report("is shutting down")
+        # Stopping tells callers at once to go elsewhere, and lets the calls under way finish.
+        await asyncio.gather(server.stop(grace and grace + ANSWER_SECONDS), service.drain(grace))
         await service.resources.aclose()
 
 
-def _bind(server: grpc.aio.Server, listen: str) -> str:
-    try:
-        port = server.add_insecure_port(listen)
-    except RuntimeError:
-        raise OnbriefError(
-            Reason.CANNOT_START,
-            f"cannot listen on {listen}; free that port or choose another with --listen",
-        ) from None
-    return f"{listen.rpartition(':')[0]}:{port}"
+async def _first_check(service: Service, patient: bool) -> None:
+    while True:
+        try:
+            return await service.check()
+        except OnbriefError as error:
+            if not patient or error.reason is not Reason.UNREACHABLE:
+                raise
+            log.warning("waiting for the back end", service=service.name, error=str(error))
+        await asyncio.sleep(RECHECK_SECONDS)
 
 
 class _Readiness:
@@ -75,9 +82,7 @@ class _Readiness:
 
     async def report(self, problem: str | None) -> None:
         self._gate.closed_because = problem
-        await self.announce(serving=problem is None)
-
-    async def announce(self, serving: bool) -> None:
+        serving = problem is None
         metrics.READY.labels(self._service.name).set(serving)
         statuses = health_pb2.HealthCheckResponse
         for name in ("", self._service.api):

@@ -1,12 +1,13 @@
 """What the runtime needs from a service."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import ClassVar
 
 import grpc
 
+from onbrief.rpc.channels import TENANT_HEADER
 from onbrief.v1.common_pb2 import Ability, DescribeRequest, Description, Model
 
 
@@ -16,6 +17,8 @@ class Service(ABC):
     api: ClassVar[str]
     # Seconds between health checks, for a model that can fail while nobody is calling it.
     check_interval: float | None = None
+    # Whether `identify` asks callers for a token.
+    checks_tokens = False
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
@@ -28,11 +31,18 @@ class Service(ABC):
     @abstractmethod
     async def load(self) -> None: ...
 
+    def identify(self, headers: Mapping[str, str]) -> str:
+        """The tenant that a call is for. It may raise, and is asked before the request is read."""
+        return headers.get(TENANT_HEADER, "")
+
+    def admit(self, tenant: str) -> None:  # noqa: B027
+        """Raises to refuse a tenant's call."""
+
     async def check(self) -> None:  # noqa: B027
         """Makes the smallest real call to the model, and raises if it is broken."""
 
     async def drain(self, grace: float) -> None:  # noqa: B027
-        """Winds up work that spans calls, within `grace` seconds. Calls are still let in."""
+        """Winds up work that spans calls, within `grace` seconds."""
 
 
 class ModelService(Service):

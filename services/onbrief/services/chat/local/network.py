@@ -64,8 +64,12 @@ class Network:
         # Sliding windows and recurrent layers cannot be masked into a tree.
         layers = DynamicCache(config=self._decoder.config).layers
         self._branching = all(type(layer) is DynamicLayer for layer in layers)
-        self._features = Cache[Tensor](settings.cache_mb / 4, lambda tensor: tensor.nbytes)
-        self._cuttings = Cache[Tensor](settings.cache_mb / 2, lambda tensor: tensor.nbytes)
+        self._features = Cache[Tensor](
+            "image features", settings.cache_mb / 4, lambda tensor: tensor.nbytes
+        )
+        self._cuttings = Cache[Tensor](
+            "prefixes", settings.cache_mb / 2, lambda tensor: tensor.nbytes
+        )
 
     def read(
         self, paths: Sequence[Path], checkpoint: Checkpoint

@@ -11,6 +11,7 @@ from onbrief.rpc.channels import CHANNEL_OPTIONS
 from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.v1.common_pb2 import Model
 
+from ...runtime.caller import IN_BACKGROUND
 from ..drawing import Drawing, Order
 
 MODEL_NAME = "generator"
@@ -44,7 +45,15 @@ class TritonBackend:
         seed.set_data_from_numpy(np.array([[order.seed]], np.int64))
         try:
             return await self._client.infer(
-                MODEL_NAME, [prompt, seed], client_timeout=timeout, parameters={"key": order.key}
+                MODEL_NAME,
+                [prompt, seed],
+                client_timeout=timeout,
+                priority=1 + IN_BACKGROUND.get(),
+                parameters={
+                    "key": order.key,
+                    "negative_prompt": order.negative_prompt,
+                    **(order.size._asdict() if order.size else {}),
+                },
             )
         except InferenceServerException as error:
             raise self._explain(error) from error

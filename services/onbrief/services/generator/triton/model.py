@@ -8,6 +8,7 @@ import numpy as np
 import triton_python_backend_utils as triton
 
 from onbrief.rpc.errors import OnbriefError
+from onbrief.rpc.sizes import Size
 
 from ...hardware import default_profile
 from ...profile import GeneratorSettings, load_profile
@@ -63,7 +64,11 @@ def _order(request: Any) -> Order:
         triton.get_input_tensor_by_name(request, name).as_numpy().item()
         for name in ("PROMPT", "SEED")
     )
-    return Order(prompt.decode(), seed, json.loads(request.parameters()).get("key", ""))
+    extra = json.loads(request.parameters())
+    size = Size(extra["width"], extra["height"]) if "width" in extra else None
+    return Order(
+        prompt.decode(), seed, extra.get("key", ""), size, extra.get("negative_prompt", "")
+    )
 
 
 def _response(outcome: Drawing | OnbriefError) -> Any:

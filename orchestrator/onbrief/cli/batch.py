@@ -1,0 +1,137 @@
+"""onbrief batch"""
+
+import hashlib
+import math
+from json import dumps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from .options import SheetArgument, WorksheetFlag, data_folder
+from .run_flags import RunFlags, with_run_flags
+
+if TYPE_CHECKING:
+    from onbrief.campaign.batch import Batch, Outcome
+    from onbrief.campaign.rows import Row
+
+
+@with_run_flags(without=("request_id", "detach"))
+def batch(
+    flags: RunFlags,
+    file: SheetArgument,
+    max_total_cost: Annotated[
+        float | None, Option(min=0, help="A ceiling for the whole, over every call for it.")
+    ] = None,
+    jobs: Annotated[int, Option(min=1, max=256, help="Rows at once.")] = 4,
+    strategy: Annotated[str, Option(metavar="NAME", help="Default: race.")] = "",
+    sheet: WorksheetFlag = "",
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the requests as JSON Lines, and start nothing.")
+    ] = False,
+) -> None:
+    """Run a campaign: one run for each row of a sheet.
+
+    Flags set each row's defaults. Given again, it pays only for unfinished or changed rows.
+    """
+    from onbrief.rpc.runs import to_json
+
+    from . import requests, sheets
+
+    if max_total_cost is not None and not math.isfinite(max_total_cost):
+        raise typer.BadParameter("--max-total-cost must be a number.")
+    with requests.as_typed():
+        rows = sheets.read_rows(file, sheet, requests.run_request(flags, "", strategy))
+    if dry_run or all(row.problem for row in rows):
+        for row in rows:
+            if not row.problem:
+                typer.echo(to_json(row.request(), indent=None))
+        raise typer.Exit(2 * any(row.problem for row in rows))
+    folder = _folder(file, flags)
+    outcomes = _run(rows, folder, flags, max_total_cost, jobs)
+    _deliver(outcomes, file.stem, folder, flags.json)
+
+
+def _folder(file: Path, flags: RunFlags) -> Path:
+    from onbrief.campaign.books import LOG
+    from onbrief.rpc.errors import invalid
+
+    from .files import require_writable
+
+    place = hashlib.sha256(bytes(file.expanduser().resolve())).hexdigest()[:8]
+    usual = data_folder(flags.data_dir) / "campaigns" / f"{file.stem}-{place}"
+    folder = (flags.out or usual).expanduser()
+    require_writable(folder)
+    for name in () if (folder / LOG).exists() else ("results.csv", "results.xlsx", "index.html"):
+        if (folder / name).exists():
+            raise invalid(f"{folder / name} is no campaign's; choose another folder with --out")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / LOG).touch()
+    return folder
+
+
+def _run(
+    rows: list["Row"], folder: Path, flags: RunFlags, ceiling: float | None, jobs: int
+) -> list["Outcome"]:
+    from filelock import FileLock, Timeout
+
+    from onbrief.campaign.batch import Batch, Outcome
+
+    from . import sheets
+    from .connection import connect
+
+    requests = (row.request() for row in rows if not row.problem)
+    try:
+        lock = FileLock(folder / "campaign.lock").acquire(blocking=False)
+    except Timeout:
+        raise OSError(f"another `onbrief batch` is at work in {folder}") from None
+    hosting = connect(
+        flags.server, flags.profile, lambda p: sheets.roles_for(requests, p), flags.data_dir
+    )
+    with lock, hosting as client:
+        campaign = Batch(client, rows, folder, ceiling)
+        typer.echo(_forecast(campaign), err=True)
+        outcomes = {
+            job.row.number: Outcome(job.row, problem="interrupted") for job in campaign.jobs
+        }
+        try:
+            for outcome in sheets.with_progress("Rows", campaign.run(jobs), len(campaign.jobs)):
+                outcomes[outcome.row.number] = outcome
+                if problem := outcome.problem or (outcome.run and outcome.run.error.message):
+                    sheets.complain(outcome.row.number, problem)
+        except KeyboardInterrupt:
+            typer.echo("Interrupted. The same command goes on from here.", err=True)
+    return [*campaign.settled, *outcomes.values()]
+
+
+def _forecast(campaign: "Batch") -> str:
+    from onbrief.report.wording import counted
+
+    budgets, worst = [job.budget for job in campaign.jobs], campaign.worst_cost
+    done = sum(outcome.run is not None for outcome in campaign.settled)
+    images = "no limit on images"
+    if all(budget.HasField("max_images") for budget in budgets):
+        images = counted(sum(budget.max_images for budget in budgets), "image")
+    if worst is not None:
+        cost = f"a cost of {worst:.6g}"
+    elif campaign.is_priced:
+        cost = "no limit on cost (set --max-cost or --max-total-cost)"
+    else:
+        cost = "an unknown cost, since the profile has no prices"
+    return f"{counted(len(budgets), 'row')} to run, {done:,} done. At worst: {images}, and {cost}."
+
+
+def _deliver(outcomes: list["Outcome"], name: str, folder: Path, json: bool) -> None:
+    from onbrief.campaign import results
+
+    records = results.records_of(outcomes)
+    results.write(records, name, folder)
+    if json:
+        typer.echo(dumps({"folder": str(folder), "rows": records}, indent=2, ensure_ascii=False))
+    else:
+        typer.echo(
+            f"{results.summary(records)}\n{folder / 'index.html'}\n{folder / 'results.xlsx'}"
+        )
+    states = {record["state"] for record in records} - {"succeeded"}
+    raise typer.Exit(2 if states == {"bad"} else int(bool(states)))

@@ -1,0 +1,123 @@
+"""onbrief evaluate"""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from json import dumps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from .options import (
+    DataDirFlag,
+    JsonFlag,
+    RulesFlag,
+    ScorerFlag,
+    SheetArgument,
+    SizeFlag,
+    WorksheetFlag,
+)
+
+if TYPE_CHECKING:
+    from onbrief.campaign.evaluation import Evaluation, Finding
+    from onbrief.services.profile import Profile
+
+
+def evaluate(
+    file: SheetArgument,
+    profile: Annotated[
+        list[str] | None,
+        Option(
+            envvar="ONBRIEF_PROFILE",
+            metavar="NAME_OR_FILE",
+            help="Give it twice to compare: the current one, then the new one.",
+        ),
+    ] = None,
+    server: Annotated[
+        list[str] | None,
+        Option(
+            envvar="ONBRIEF_SERVER",
+            metavar="HOST:PORT",
+            help="In place of a profile. Beside one, the server is the current one.",
+        ),
+    ] = None,
+    seeds: Annotated[int, Option(min=1, max=16, help="Images a prompt, on each side.")] = 16,
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Decides those seeds.")] = 0,
+    scorer: ScorerFlag = "auto",
+    size: SizeFlag = "",
+    rules: RulesFlag = None,
+    sheet: WorksheetFlag = "",
+    data_dir: DataDirFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Measure a sheet's prompts against its briefs, with no search.
+
+    With two profiles, both draw on the same seeds, and the first one's models score all. It exits
+    with 1 if some prompt is clearly worse on the second.
+    """
+    from tempfile import TemporaryDirectory
+
+    from onbrief.campaign.evaluation import Evaluation
+    from onbrief.client.inputs import request_for
+
+    from . import requests, sheets
+
+    sides = [*((each, None) for each in server or ()), *((None, each) for each in profile or ())]
+    if len(sides) > 2:
+        raise typer.BadParameter("give at most two of --profile and --server.")
+    with requests.as_typed():
+        defaults = request_for("", {"seed": seed, "scorer": scorer, "size": size, "rules": rules})
+    with TemporaryDirectory() as folder:
+        rows = sheets.read_rows(file, sheet, defaults)
+        evaluation = Evaluation(rows, seeds, len(sides) or 1, Path(folder))
+        # The first goes last, so that its models are loaded once, to draw and then to score.
+        for number, side in reversed(list(enumerate(sides or [(None, None)]))):
+            _use(evaluation, number, *side, data_dir)
+    findings = evaluation.conclude()
+    if json:
+        typer.echo(dumps({"rows": list(map(asdict, findings))}, indent=2, ensure_ascii=False))
+    else:
+        _print(findings, evaluation.is_paired)
+    if any(found.regressed or (found.problem and not found.is_bad_input) for found in findings):
+        raise typer.Exit(1)
+    raise typer.Exit(2 * any(found.problem for found in findings))
+
+
+def _use(
+    evaluation: "Evaluation",
+    side: int,
+    server: str | None,
+    profile: str | None,
+    data_dir: Path | None,
+) -> None:
+    from . import sheets
+    from .connection import connect
+
+    def needs(settings: "Profile") -> Sequence[str]:
+        from onbrief.orchestrator.plan import scorers_for
+
+        return sheets.roles_for(evaluation.requests(side, scorers_for(settings)), settings)
+
+    with connect(server, profile, needs, data_dir) as client:
+        rows = evaluation.work_on(side, client)
+        for _ in sheets.with_progress(server or profile or "Rows", rows, evaluation.rows_left):
+            pass
+
+
+def _print(findings: Sequence["Finding"], is_paired: bool) -> None:
+    from .results import print_table
+
+    rows = []
+    for found in findings:
+        figures = [f"{score:.2f}" for score in found.scores] or [""] * (1 + is_paired)
+        if is_paired:
+            change = f"{found.scores[1] - found.scores[0]:+.2f}" if found.scores else ""
+            figures += [change, "REGRESSED" * found.regressed]
+        text = f"not measured: {found.problem}" if found.problem else found.prompt
+        rows.append([str(found.row), found.id, *figures, text])
+    columns = ["Before", "After", "Change", ""] if is_paired else ["Score"]
+    print_table(["Row", "Id", *columns, "Prompt"], rows)
+    if is_paired:
+        measured = sum(not found.problem for found in findings)
+        typer.echo(f"\n{sum(f.regressed for f in findings)} of {measured} clearly regressed.")

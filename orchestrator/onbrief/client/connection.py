@@ -1,0 +1,104 @@
+"""One channel to an orchestrator, with its token and its retries."""
+
+import random
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+
+from onbrief.rpc.channels import CHANNEL_OPTIONS, is_loopback
+from onbrief.rpc.errors import OnbriefError, Reason, invalid
+from onbrief.rpc.limits import MAX_MESSAGE_BYTES
+from onbrief.v1.optimizer_pb2 import WatchRunRequest
+from onbrief.v1.optimizer_pb2_grpc import OptimizerServiceStub
+from onbrief.v1.run_pb2 import Event
+
+from .text import read_bytes
+
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.05, 1.0
+# Finds a replica whose machine has gone, which would leave a watcher waiting for ever.
+KEEPALIVE = [("grpc.keepalive_time_ms", 20_000), ("grpc.http2.max_pings_without_data", 0)]
+
+
+class Connection:
+    def __init__(
+        self, address: str, token: str, ca: Path | None, plaintext: bool, patience: float
+    ) -> None:
+        if address.lower().startswith(("http://", "https://")):
+            raise invalid(f"{address} is a URL; give the server as HOST:PORT")
+        if not (token.isascii() and token.isprintable()):
+            raise invalid("the token has characters that no token has; copy it again")
+        options = [*CHANNEL_OPTIONS, *KEEPALIVE]
+        if plaintext or (is_loopback(address) and not ca):
+            self._channel = grpc.insecure_channel(address, options)
+        else:
+            authority = read_bytes(ca, most=10**7) if ca else None
+            self._channel = grpc.secure_channel(
+                address, grpc.ssl_channel_credentials(authority), options
+            )
+        self.close = self._channel.close
+        self._stub = OptimizerServiceStub(self._channel)
+        self._address, self._patience = address, patience
+        self._headers = (("authorization", f"Bearer {token}"),) if token else ()
+        self._has_answered = False
+
+    def call(self, method: str, request: Message, seconds: float | None, repeatable: bool) -> Any:
+        """A call that is not `repeatable` is sent again only if it was refused, at no cost."""
+        if request.ByteSize() > MAX_MESSAGE_BYTES:
+            raise invalid(f"the images pass {MAX_MESSAGE_BYTES // 10**6} MB together; send fewer")
+        started = time.monotonic()
+        # Half of a deadline is kept for the attempt that gets in.
+        retries = _Retries(min(self._patience, seconds / 2) if seconds else self._patience)
+        while True:
+            try:
+                left = seconds and seconds - (time.monotonic() - started)
+                response = getattr(self._stub, method)(request, left, self._headers)
+            except grpc.RpcError as failure:
+                self._wait_or_raise(failure, repeatable, retries)
+            else:
+                self._has_answered = True
+                return response
+
+    def watch(self, run_id: str, after: int) -> Iterator[Event]:
+        retries = None
+        while True:
+            stream = self._stub.WatchRun(
+                WatchRunRequest(id=run_id, after=after), None, self._headers
+            )
+            opened = time.monotonic()
+            try:
+                for event in stream:
+                    self._has_answered, retries, after = True, None, event.number
+                    yield event
+                return
+            except grpc.RpcError as failure:
+                if retries is None or time.monotonic() - opened > self._patience:
+                    retries = _Retries(self._patience)
+                self._wait_or_raise(failure, True, retries)
+            finally:
+                stream.cancel()
+
+    def _wait_or_raise(self, failure: grpc.RpcError, repeatable: bool, retries: "_Retries") -> None:
+        error = OnbriefError.from_rpc(failure, "orchestrator", self._address)
+        # A server that has never answered is more likely a wrong address than a restart.
+        is_outage = error.reason is Reason.UNREACHABLE and self._has_answered
+        may_pass = error.retry_after is not None or (repeatable and is_outage)
+        if not (may_pass and retries.wait(error.retry_after or 0)):
+            raise error from failure
+
+
+class _Retries:
+    def __init__(self, seconds: float) -> None:
+        self._ends, self._pause = time.monotonic() + seconds, FIRST_PAUSE_SECONDS
+
+    def wait(self, at_least: float) -> bool:
+        """False, at once, if there is no time for another try."""
+        seconds = at_least + random.uniform(0, self._pause)
+        self._pause = min(2 * self._pause, LONGEST_PAUSE_SECONDS)
+        if time.monotonic() + seconds > self._ends:
+            return False
+        time.sleep(seconds)
+        return True

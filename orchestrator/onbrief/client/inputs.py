@@ -1,0 +1,96 @@
+"""Turns paths, bytes, Pillow images and plain values into request messages."""
+
+import io
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
+
+from onbrief.rpc.durations import parse_seconds
+from onbrief.rpc.errors import invalid
+from onbrief.rpc.limits import require_image_size, require_reference_count
+from onbrief.rpc.sizes import parse_size
+from onbrief.v1.optimizer_pb2 import OptimizeRequest, Rules
+from onbrief.v1.run_pb2 import Budget, Goal
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Picture: TypeAlias = "str | os.PathLike[str] | bytes | Image"
+
+
+class Options(TypedDict, total=False):
+    """Each means what the field of that name does in OptimizeRequest or Budget."""
+
+    references: Sequence[Picture]
+    # In seconds, or as in "2m".
+    deadline: float | str | None
+    max_images: int | None
+    max_judge_calls: int | None
+    max_llm_tokens: int | None
+    max_cost: float | None
+    strategy: str
+    scorer: str
+    seed: int | None
+    goal: Literal["prompt", "images"]
+    start_prompt: str
+    top: int | None
+    variants: int | None
+    size: str
+    # Or the TOML file that holds them.
+    rules: Rules | str | os.PathLike[str] | None
+    labels: Mapping[str, str]
+
+
+def file_of(picture: Picture) -> bytes:
+    if isinstance(picture, bytes):
+        return picture
+    if not isinstance(picture, str | os.PathLike):
+        # TIFF holds every mode, the orientation and the colour profile, for the server to apply.
+        file = io.BytesIO()
+        picture.save(file, "TIFF", compression="tiff_lzw", exif=picture.getexif())
+        return file.getvalue()
+    path = Path(picture).expanduser()
+    try:
+        require_image_size(str(path), path.stat().st_size)
+        return path.read_bytes()
+    except OSError as error:
+        raise invalid(f"cannot read {path}: {error.strerror}") from None
+
+
+def files_of(pictures: "Picture | Iterable[Picture]") -> list[bytes]:
+    """One picture may stand for a list of one."""
+    if isinstance(pictures, str | bytes) or not isinstance(pictures, Iterable):
+        return [file_of(pictures)]
+    return list(map(file_of, pictures))
+
+
+def request_for(given: str | OptimizeRequest, options: Options) -> OptimizeRequest:
+    """Options are laid over a request, except that rules, references and labels are added to it."""
+    if isinstance(given, OptimizeRequest) and not options:
+        return given
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"there is no option {min(unknown)!r}")
+    fields: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    budget = Budget(**{name: fields.pop(name) for name in list(fields) if name.startswith("max_")})
+    if "deadline" in fields:
+        budget.deadline.FromNanoseconds(round(parse_seconds(fields.pop("deadline")) * 1e9))
+    if fields.get("size"):
+        fields["size"] = "{}x{}".format(*parse_size(fields["size"]))
+    if "goal" in fields:
+        if (goal := f"GOAL_{fields['goal']}".upper()) not in Goal.keys()[1:]:
+            raise invalid(f"the goal must be prompt or images, not {fields['goal'][:40]!r}")
+        fields["goal"] = Goal.Value(goal)
+    if isinstance(fields.get("rules"), str | os.PathLike):
+        from .rules import read_rules
+
+        fields["rules"] = read_rules(Path(fields["rules"]))
+    fields["references"] = files_of(fields.get("references", ()))
+    request = OptimizeRequest(brief=given) if isinstance(given, str) else OptimizeRequest()
+    if isinstance(given, OptimizeRequest):
+        request.CopyFrom(given)
+    if budget.HasField("deadline"):
+        request.budget.ClearField("deadline")
+    request.MergeFrom(OptimizeRequest(budget=budget, **fields))
+    require_reference_count(request.references, least=0)
+    return request

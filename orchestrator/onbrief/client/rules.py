@@ -1,0 +1,61 @@
+"""Reads brand rules from a TOML file."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from onbrief.rpc.errors import invalid
+from onbrief.rpc.limits import MAX_RULES_BYTES
+from onbrief.v1.common_pb2 import Box, Logo
+from onbrief.v1.optimizer_pb2 import Rules
+
+from .inputs import file_of
+from .text import read_text
+
+FIELDS = Rules.DESCRIPTOR.fields_by_name
+LISTS = [name for name, field in FIELDS.items() if field.is_repeated]
+
+
+def read_rules(path: Path) -> Rules:
+    """A rule that is misspelt is an error, since ignoring it would let its images through."""
+    try:
+        table = _tidied(tomllib.loads(read_text(path, MAX_RULES_BYTES)))
+        return Rules(**{name: _value(name, value, path) for name, value in table.items()})
+    except (ValueError, RecursionError) as error:
+        raise invalid(f"{path}: {error}") from None
+
+
+def _tidied(table: dict[str, Any]) -> dict[str, Any]:
+    tidied = {re.sub(r"[\s-]+", "_", key.lower()): value for key, value in table.items()}
+    if len(tidied) < len(table):
+        raise ValueError("a rule is given twice, spelled two ways")
+    return tidied
+
+
+def _value(name: str, value: Any, path: Path) -> Any:
+    if name not in FIELDS:
+        raise ValueError(f"there is no rule {name[:40]!r}; use {', '.join(FIELDS)}")
+    if name == "logo":
+        return _logo(value, path)
+    if name == "allow_other_lettering":
+        if not isinstance(value, bool):
+            raise ValueError(f"{name} must be true or false")
+        return value
+    texts = value if isinstance(value, list) else [value]
+    if not all(isinstance(text, str) for text in texts):
+        raise ValueError(f"{name} must be text in quotes, or a list of them")
+    entries = [text.strip() for text in texts if text.strip()]
+    return entries if name in LISTS else ", ".join(entries)
+
+
+def _logo(table: Any, path: Path) -> Logo:
+    match _tidied(table) if isinstance(table, dict) else None:
+        case {"file": str(file), "box": [*sides], **rest} if len(sides) == 4 and not rest:
+            if all(type(side) in (int, float) and abs(side) < 1e6 for side in sides):
+                box = Box(**dict(zip(("left", "top", "width", "height"), sides, strict=True)))
+                return Logo(image=file_of(path.parent / Path(file).expanduser()), box=box)
+    raise ValueError(
+        '[logo] takes file = "logo.png" and box = [left, top, width, height] and nothing else, '
+        "so put it after the other rules"
+    )

@@ -1,0 +1,53 @@
+"""Refuses at the door a call that could not be answered in time. No I/O."""
+
+import random
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from onbrief.rpc.errors import OnbriefError, Reason
+
+# So many calls are always let in, and are taken to cost each other nothing.
+SMALL_CROWD = 4
+# A call is let in if its first judged image is expected within this much of its deadline.
+SHARE = 0.6
+# Bad news is believed sooner than good.
+RISE, FALL = 0.5, 0.05
+
+
+class Admission:
+    """The wait for a judged image is taken to grow in step with the crowd, which is its worst case.
+
+    Where there is capacity to spare the wait does not grow, so the crowd is let grow further.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._calls = Counter[str]()
+        self._seconds_each = 0.0
+
+    @contextmanager
+    def place(self, tenant: str, tenants_most: int, seconds: float | None) -> Iterator[int]:
+        """Yields the size of the crowd that the call is part of."""
+        crowd = self._calls.total() + 1
+        wait = self._seconds_each * crowd
+        # Spread out, so that those refused together do not come back together.
+        retry_after = max(wait, 0.1) * random.uniform(0.5, 1.5)
+        if self._calls[tenant] >= tenants_most:
+            message = f"the tenant has {tenants_most} calls under way; try again shortly"
+            raise OnbriefError(Reason.QUOTA, message, retry_after)
+        if crowd > self._most or (seconds and crowd > SMALL_CROWD and wait > SHARE * seconds):
+            message = f"{crowd - 1} runs are under way, which is all that fit; try again shortly"
+            raise OnbriefError(Reason.OVERLOADED, message, retry_after)
+        self._calls[tenant] += 1
+        try:
+            yield crowd
+        finally:
+            self._calls -= Counter([tenant])
+
+    def observe(self, crowd: int, seconds: float) -> None:
+        """How long a call in such a crowd waited for its first judged image."""
+        change = seconds / max(crowd, SMALL_CROWD) - self._seconds_each
+        self._seconds_each += change * (
+            1 if not self._seconds_each else RISE if change > 0 else FALL
+        )

@@ -1,0 +1,111 @@
+"""Reads, ends and deletes stored runs, whichever replica has them."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from weakref import WeakValueDictionary
+
+from sqlalchemy import Connection
+
+from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.runs import listed_images
+from onbrief.services.profile import StorageSettings
+from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Event, Image, Run
+
+from ..journal import Journal
+from ..outcomes import abandon, count_finished, new_run_id
+from ..plan import images_listed
+from ..storage import reading, writing
+from ..storage.database import Database
+from ..storage.files import Files
+
+# How often a watcher looks for what another replica has written.
+POLL_SECONDS = 0.5
+
+
+class Archive:
+    def __init__(self, settings: StorageSettings) -> None:
+        self.database = Database(settings)
+        self.files = Files(settings)
+        # This process's name among the replicas. A restart is a new replica.
+        self.replica = new_run_id()
+        # Runs whose every write this process makes, and rings for.
+        self.written_here: set[str] = set()
+        self._bells = WeakValueDictionary[str, asyncio.Event]()
+        self._is_closing = False
+
+    def ring(self, run_id: str) -> None:
+        if bell := self._bells.pop(run_id, None):
+            bell.set()
+
+    def dismiss_watchers(self) -> None:
+        self._is_closing = True
+        for run_id in list(self._bells):
+            self.ring(run_id)
+
+    async def watch(self, tenant: str, run_id: str, after: int) -> AsyncIterator[Event]:
+        while True:
+            bell = self._bells.setdefault(run_id, asyncio.Event())
+            events, is_over = await self.database.run(reading.events_after, tenant, run_id, after)
+            for event in events:
+                yield event
+                after = event.number
+            if is_over:
+                return
+            if self._is_closing:
+                raise OnbriefError(
+                    Reason.NOT_READY, f"the orchestrator is shutting down; watch from event {after}"
+                )
+            if len(events) < reading.EVENTS_A_READ:
+                with suppress(TimeoutError):
+                    patience = None if run_id in self.written_here else POLL_SECONDS
+                    await asyncio.wait_for(bell.wait(), patience)
+
+    async def image(self, tenant: str, run_id: str, image_id: str) -> Image:
+        run = await self.database.run(reading.get, tenant, run_id)
+        for image in listed_images(run):
+            if image.id == image_id:
+                image.data = await self.files.get(run_id, image_id)
+                return image
+        raise OnbriefError(
+            Reason.NOT_FOUND,
+            f"the run lists no image {image_id[:40]!r}; it keeps only those named by GetRun",
+        )
+
+    async def end(self, run_id: str, error: OnbriefError | None = None) -> None:
+        """Cancels a run, or fails it. Whoever had it finds out before it can spend any more."""
+        if run := await self.database.run(_end, run_id, error):
+            count_finished(run)
+            self.ring(run_id)
+            await self.tidy_if_able(run_id)
+
+    async def delete(self, run_ids: Sequence[str]) -> None:
+        """Files go first, so that a delete that failed can be asked for again."""
+        for run_id in run_ids:
+            await self.end(run_id)
+            await self.files.keep_only(run_id, [])
+            await self.database.run(writing.delete, run_id)
+            self.ring(run_id)
+        await self.database.forget_deleted()
+
+    async def tidy(self, run_id: str) -> None:
+        """Removes the files that a finished run does not list, or all of a run that is gone."""
+        run = await self.database.run(reading.get_any, run_id)
+        if not run or run.state != RUN_STATE_RUNNING:
+            await self.files.keep_only(run_id, [i.id for i in listed_images(run)] if run else [])
+
+    async def tidy_if_able(self, run_id: str) -> None:
+        """A sweep does it later if this cannot."""
+        with suppress(OnbriefError):
+            await self.tidy(run_id)
+
+
+def _end(connection: Connection, run_id: str, error: OnbriefError | None) -> Run | None:
+    if not (claim := writing.claim(connection, run_id, replica=None)):
+        return None
+    last: list[Event] = []
+    journal = Journal(*images_listed(claim.request), lambda: claim.run.usage, claim.events)
+    journal.listeners.append(last.append)
+    abandon(journal, error)
+    writing.append(connection, journal.run, last, claim.attempt, write=1)
+    return journal.run

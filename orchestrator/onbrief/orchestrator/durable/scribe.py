@@ -1,0 +1,93 @@
+"""Writes one run down as it goes.
+
+Invariant: before a paid call leaves, the store holds a usage that includes its worst case. So
+however the replica ends, nothing that was spent is unknown, and no call is made for a run that has
+been taken away.
+"""
+
+import asyncio
+from collections.abc import Collection
+from contextlib import AbstractAsyncContextManager
+
+from onbrief.rpc.errors import OnbriefError
+from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Event
+
+from ..driver import Driver
+from ..shelf import Shelf
+from ..storage import writing
+from ..storage.files import Files
+from .archive import Archive
+
+RETRY_SECONDS = 0.5
+
+
+class StoredShelf(Shelf):
+    """It keeps every image until the run ends, so that none has to be bought twice."""
+
+    def __init__(self, files: Files, run_id: str, room: asyncio.Semaphore) -> None:
+        self._files, self._run_id, self._room = files, run_id, room
+
+    def room_for_one(self) -> AbstractAsyncContextManager[None]:
+        return self._room
+
+    async def put(self, image: str, file: bytes) -> None:
+        await self._files.put(self._run_id, image, file)
+
+    async def get(self, image: str) -> bytes:
+        return await self._files.get(self._run_id, image)
+
+    def keep_only(self, images: Collection[str]) -> None:
+        """Nothing."""
+
+
+class Scribe:
+    def __init__(self, archive: Archive, driver: Driver, attempt: int) -> None:
+        # Set when the run turns out to have been cancelled, deleted or taken over.
+        self.lost = asyncio.Event()
+        self._archive, self._driver, self._attempt = archive, driver, attempt
+        self._unsaved: list[Event] = []
+        self._grew, self._turn = asyncio.Event(), asyncio.Lock()
+        self._begun = self._saved = 0
+        self._is_done = False
+        driver.journal.listeners.append(self._hear)
+        driver.calls.before_spending = self._before_spending
+
+    async def keep_up(self) -> None:
+        while True:
+            await self._grew.wait()
+            self._grew.clear()
+            await self.save()
+
+    async def save(self) -> None:
+        """Those who ask while a write is under way share the next. It waits out an outage."""
+        wanted = self._begun + 1
+        async with self._turn:
+            while self._saved < wanted and not (self._is_done or self.lost.is_set()):
+                try:
+                    await self._write()
+                except OnbriefError:
+                    await asyncio.sleep(RETRY_SECONDS)
+
+    def _hear(self, event: Event) -> None:
+        self._unsaved.append(event)
+        self._grew.set()
+
+    async def _before_spending(self) -> None:
+        await self.save()
+        if self.lost.is_set():
+            # Until the runner cancels it.
+            await asyncio.Future()
+
+    async def _write(self) -> None:
+        self._begun += 1
+        run, events = self._driver.journal.snapshot(), list(self._unsaved)
+        if run.state == RUN_STATE_RUNNING:
+            run.usage.CopyFrom(self._driver.calls.usage(at_worst=True))
+        database = self._archive.database
+        if not await database.run(writing.append, run, events, self._attempt, self._begun):
+            self.lost.set()
+        self._is_done = run.state != RUN_STATE_RUNNING
+        del self._unsaved[: len(events)]
+        self._saved = self._begun
+        if events:
+            self._archive.ring(run.id)

@@ -1,0 +1,125 @@
+"""Accepts runs to be stored, and joins the parts that see them through."""
+
+import asyncio
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+
+import structlog
+
+from onbrief.services.profile import Profile
+from onbrief.services.runtime.caller import TENANT
+from onbrief.v1.optimizer_pb2 import CreateRunRequest, OptimizeRequest
+from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Event, Run
+
+from ..daybook import Daybook, today
+from ..driver import Driver
+from ..mesh import Mesh
+from ..outcomes import new_run_id
+from ..plan import Plan, plan_run
+from ..storage import reading, replicas, writing
+from ..tenants import Tenant
+from .archive import Archive
+from .queues import OwnQueue, Queue
+from .runner import Runner
+from .upkeep import Upkeep
+
+# How long a run that is here gets to wind itself up, before it is ended for it.
+CANCEL_SECONDS = 5.0
+
+
+class StoredRuns:
+    def __init__(self, mesh: Mesh, profile: Profile, is_replica: bool) -> None:
+        """A replica shares a queue with others. A command does only the runs that it asks for."""
+        self.archive = Archive(profile.storage)
+        self.daybook = Daybook(self.archive.database)
+        self._mesh, self._profile = mesh, profile
+        self._runner = Runner(self.archive, mesh, profile)
+        self._queue: Queue = OwnQueue(self._runner, profile.orchestrator.max_runs)
+        if is_replica:
+            from .shared_queue import SharedQueue
+
+            self._queue = SharedQueue(self._runner, self.archive.replica, profile)
+        retention = profile.storage.retention
+        self._upkeep = Upkeep(self.archive, self._runner, self._queue, self.daybook, retention)
+
+    def start(self) -> None:
+        if self._queue.is_shared:
+            self._upkeep.start()
+
+    async def create(self, asked: CreateRunRequest, tenant: Tenant) -> Run:
+        name, database = TENANT.get(), self.archive.database
+        plan = plan_run(asked.request, self._profile, limit=tenant.run_limit)
+        fingerprint = hashlib.sha256(
+            asked.request.SerializeToString(deterministic=True)
+        ).hexdigest()
+        self._upkeep.start()
+        run = await database.run(reading.by_request_id, name, asked.request_id, fingerprint)
+        if not run:
+            driver = await self._opened(plan)
+            first: list[Event] = []
+            driver.journal.listeners.append(first.append)
+            driver.begin()
+            new = writing.NewRun(
+                name,
+                _settled(asked.request, driver.plan),
+                asked.request_id,
+                fingerprint,
+                driver.journal.run,
+                first[0],
+                owner=None if self._queue.is_shared else self.archive.replica,
+            )
+            run = await self._store(new, driver.plan.references, tenant)
+        if run.state == RUN_STATE_RUNNING:
+            await self._queue.add(run.id, name)
+        return run
+
+    async def cancel(self, run_ids: Sequence[str]) -> None:
+        # All are stopped before any is waited for, and the queued go first, or they would start.
+        here = {each: self._runner.live[each] for each in run_ids if each in self._runner.live}
+        for live in here.values():
+            live.driver.cancel()
+        for run_id in sorted(run_ids, key=here.__contains__):
+            if run_id in here:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(here[run_id].ended.wait(), CANCEL_SECONDS)
+            await self.archive.end(run_id)
+
+    async def delete(self, run_ids: Sequence[str]) -> None:
+        await self.cancel(run_ids)
+        await self.archive.delete(run_ids)
+
+    async def leave(self, grace: float) -> None:
+        await self._runner.hand_over(grace)
+        self.archive.dismiss_watchers()
+        await self._upkeep.stop()
+
+    async def close(self) -> None:
+        await self.daybook.catch_up()
+        await asyncio.to_thread(self.archive.database.close)
+
+    async def _opened(self, plan: Plan) -> Driver:
+        """So that a bad file or too small a budget is refused now, and not from the queue."""
+        run_id = new_run_id()
+        structlog.contextvars.bind_contextvars(run_id=run_id)
+        return await Driver.open(run_id, plan, self._mesh, self._profile)
+
+    async def _store(self, new: writing.NewRun, references: Sequence[bytes], tenant: Tenant) -> Run:
+        database, run = self.archive.database, new.run
+        if references:
+            # In case the run is refused, or this replica dies, with the files already stored.
+            await database.run(replicas.sweep_later, run.id)
+        for name, file in zip(run.references, references, strict=True):
+            await self.archive.files.put(run.id, name, file)
+        quota = writing.Quota(tenant.max_runs, today(), tenant.daily_limits)
+        return await database.run(writing.create, new, quota)
+
+
+def _settled(request: OptimizeRequest, plan: Plan) -> OptimizeRequest:
+    """With nothing left to chance or to defaults that could change before it runs."""
+    settled = OptimizeRequest()
+    settled.CopyFrom(request)
+    settled.ClearField("references")
+    settled.seed, settled.strategy = plan.seed, plan.strategy_name
+    settled.budget.CopyFrom(plan.budget)
+    return settled

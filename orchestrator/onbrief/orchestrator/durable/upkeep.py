@@ -1,0 +1,105 @@
+"""A replica's chores: show that it is alive, notice those that are not, and clear what is due."""
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import structlog
+
+from onbrief.rpc.errors import OnbriefError
+from onbrief.services.runtime import metrics
+from onbrief.services.runtime.tasks import cancel_all
+from onbrief.v1.run_pb2 import RUN_STATE_RUNNING
+
+from ..daybook import Daybook
+from ..storage import reading, replicas
+from .archive import Archive
+from .queues import Queue
+from .runner import Runner
+
+RECONCILE_SECONDS = CLEAR_SECONDS = 5.0
+RUNS_A_CLEARING = 500
+
+log = structlog.get_logger()
+
+
+class Upkeep:
+    def __init__(
+        self,
+        archive: Archive,
+        runner: Runner,
+        queue: Queue,
+        daybook: Daybook,
+        retention: float | None,
+    ) -> None:
+        self._archive, self._runner, self._queue = archive, runner, queue
+        self._daybook, self._retention = daybook, retention
+        self._run = archive.database.run
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def start(self) -> None:
+        chores = [
+            (self._beat, replicas.BEAT_SECONDS),
+            (self._recover, replicas.BEAT_SECONDS),
+            (self._reconcile, RECONCILE_SECONDS),
+            (self._clear, CLEAR_SECONDS),
+        ]
+        self._tasks = self._tasks or [
+            asyncio.create_task(_repeat(*chore), context=contextvars.Context()) for chore in chores
+        ]
+
+    async def stop(self) -> None:
+        """Tells the others at once, so that they need not wait to notice."""
+        if self._tasks:
+            await cancel_all(self._tasks)
+            await self._queue.close()
+            with suppress(OnbriefError, TimeoutError):
+                await asyncio.wait_for(self._run(replicas.leave, self._archive.replica), 2)
+
+    async def _beat(self) -> None:
+        trouble, replica = metrics.TROUBLE.labels("the database"), self._archive.replica
+        try:
+            await self._run(replicas.beat, replica)
+        except OnbriefError:
+            trouble.set(1)
+            raise
+        trouble.set(0)
+        # A run that was cancelled elsewhere should not wait for a slow call to find that out.
+        if live := dict(self._runner.live):
+            for run_id in live.keys() - await self._run(reading.owned_by, replica):
+                if live[run_id].driver.journal.run.state == RUN_STATE_RUNNING:
+                    live[run_id].scribe.lost.set()
+
+    async def _recover(self) -> None:
+        await self._queue.recover(await self._roll_call())
+        await self._daybook.catch_up()
+
+    async def _reconcile(self) -> None:
+        waiting = await self._run(reading.waiting)
+        metrics.RUNS_WAITING.set(len(waiting))
+        metrics.PAUSED.set(await self._run(replicas.is_paused))
+        await self._queue.reconcile(waiting, await self._roll_call())
+
+    async def _roll_call(self) -> dict[str, bool]:
+        return await self._run(replicas.roll_call) | {self._archive.replica: True}
+
+    async def _clear(self) -> None:
+        if self._retention and (
+            old := await self._run(reading.expired, self._retention, RUNS_A_CLEARING)
+        ):
+            await self._archive.delete(old)
+        for run_id in await self._run(replicas.sweeps_due, RUNS_A_CLEARING):
+            await self._archive.tidy(run_id)
+            await self._run(replicas.swept, run_id)
+
+
+async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
+    while True:
+        try:
+            await chore()
+        except OnbriefError:
+            pass  # The store has logged it, and the next turn tries again.
+        except Exception:
+            log.exception("chore failed", chore=chore.__name__)
+        await asyncio.sleep(seconds)

@@ -1,0 +1,148 @@
+"""The replicas of one service: which gets the next call, and which are left alone for a while."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import grpc
+
+from onbrief.rpc.channels import CHANNEL_OPTIONS, KEEPALIVE_OPTIONS
+from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.services.profile import MeshSettings
+from onbrief.v1.embedder_pb2_grpc import EmbedderServiceStub
+from onbrief.v1.generator_pb2_grpc import GeneratorServiceStub
+from onbrief.v1.judge_pb2_grpc import JudgeServiceStub
+from onbrief.v1.proposer_pb2_grpc import ProposerServiceStub
+
+STUBS: dict[str, Any] = {
+    "generator": GeneratorServiceStub,
+    "judge": JudgeServiceStub,
+    "embedder": EmbedderServiceStub,
+    "proposer": ProposerServiceStub,
+}
+# The pod that knows a call's subject gets it unless it has more calls than this over the idlest.
+SLACK = 1
+CONNECT_SECONDS = 2.0
+FIRST_SHUN_SECONDS, LONGEST_SHUN_SECONDS = 0.5, 8.0
+# These say something about the pod, and not about the call.
+FAULTS = {Reason.UNREACHABLE, Reason.NOT_READY, Reason.TIMED_OUT, Reason.INTERNAL, Reason.BAD_REPLY}
+
+State = grpc.ChannelConnectivity
+
+
+class Undelivered(OnbriefError):
+    """No pod could be connected to, so the call was never sent and cost nothing."""
+
+
+class Pod:
+    def __init__(self, address: str, channel: grpc.aio.Channel, stub: Any) -> None:
+        self.address, self.channel, self.stub = address, channel, stub(channel)
+        self.calls = 0
+        self.shunned_until = self._shun_seconds = 0.0
+
+    @property
+    def is_shunned(self) -> bool:
+        """After a shunning it is tried with one call, and gets more once that has worked."""
+        return bool(self._shun_seconds and (self.calls or time.monotonic() < self.shunned_until))
+
+    def failed(self) -> None:
+        # Calls that were out together fail together, and count once.
+        if time.monotonic() >= self.shunned_until:
+            longer = max(2 * self._shun_seconds, FIRST_SHUN_SECONDS)
+            self._shun_seconds = min(longer, LONGEST_SHUN_SECONDS)
+            self.shunned_until = time.monotonic() + self._shun_seconds
+
+    def worked(self) -> None:
+        self._shun_seconds = 0
+
+    async def connects(self) -> bool:
+        if self.channel.get_state() == State.READY:
+            return True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CONNECT_SECONDS):
+                while (state := self.channel.get_state(True)) in (State.IDLE, State.CONNECTING):
+                    await self.channel.wait_for_state_change(state)
+        return self.channel.get_state() == State.READY
+
+
+class Pods:
+    def __init__(
+        self, service: str, where: str, tls: MeshSettings | None, certified_as: str | None = None
+    ) -> None:
+        """Pods that are found by IP address show a certificate for the name `certified_as`."""
+        self.listed = asyncio.Event()
+        self._service, self._where, self._tls = service, where, tls
+        self._options: list[tuple[str, Any]] = [*CHANNEL_OPTIONS, *KEEPALIVE_OPTIONS]
+        if tls and certified_as:
+            self._options.append(("grpc.ssl_target_name_override", certified_as))
+        self._pods: dict[str, Pod] = {}
+
+    def set_addresses(self, addresses: Collection[str]) -> None:
+        """A pod that has gone finishes its calls, and its channel closes with the last of them."""
+        self._pods = {at: self._pods.get(at) or self._open(at) for at in addresses}
+        self.listed.set()
+
+    @asynccontextmanager
+    async def one_for(self, subject: object) -> AsyncIterator[Any]:
+        """Yields a stub to make one call with."""
+        pod = await self._connected(subject)
+        try:
+            try:
+                yield pod.stub
+            except grpc.aio.AioRpcError as error:
+                raise OnbriefError.from_rpc(error, self._service, pod.address) from error
+            pod.worked()
+        except OnbriefError as error:
+            if error.reason in FAULTS:
+                pod.failed()
+            raise
+        finally:
+            pod.calls -= 1
+
+    async def close(self) -> None:
+        for pod in self._pods.values():
+            await pod.channel.close()
+
+    async def _connected(self, subject: object) -> Pod:
+        """The call is counted against the pod from here on."""
+        untried = list(self._pods.values())
+        while untried:
+            pod, is_connected = _choose(untried, subject), False
+            pod.calls += 1
+            try:
+                is_connected = await pod.connects()
+            finally:
+                pod.calls -= not is_connected
+            if is_connected:
+                return pod
+            pod.failed()
+            untried.remove(pod)
+        raise Undelivered(
+            Reason.UNREACHABLE,
+            f"cannot reach the {self._service} at {self._where}; check the address"
+            f"{' and both certificates' * bool(self._tls)}, or start it with `onbrief serve`",
+        )
+
+    def _open(self, address: str) -> Pod:
+        if self._tls:
+            files = self._tls.ca, self._tls.key, self._tls.cert
+            credentials = grpc.ssl_channel_credentials(*(file.read_bytes() for file in files))
+            channel = grpc.aio.secure_channel(address, credentials, self._options)
+        else:
+            channel = grpc.aio.insecure_channel(address, self._options)
+        return Pod(address, channel, STUBS[self._service])
+
+
+def _choose(pods: list[Pod], subject: object) -> Pod:
+    """A shunned pod is still better than none."""
+    pods = [pod for pod in pods if not pod.is_shunned] or pods
+    idlest = min(pods, key=lambda pod: (pod.calls, random.random()))
+    if not subject:
+        return idlest
+    # Rendezvous hashing: a subject keeps its pod when others come and go.
+    usual = max(pods, key=lambda pod: hash((pod.address, subject)))
+    # A pod with nothing to do is worth more than a warm cache.
+    return usual if usual.calls <= idlest.calls + SLACK * bool(idlest.calls) else idlest

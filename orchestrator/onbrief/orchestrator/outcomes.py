@@ -1,0 +1,108 @@
+"""A run's first event and its last."""
+
+import secrets
+
+import structlog
+
+from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.runs import UNCHECKED
+from onbrief.services.runtime import metrics
+from onbrief.v1.common_pb2 import Ability
+from onbrief.v1.run_pb2 import Goal, Run, RunState, StopReason, Verdict
+
+from .calls import Calls
+from .journal import Journal
+from .plan import Plan
+from .shelf import image_id
+
+log = structlog.get_logger()
+
+
+def new_run_id() -> str:
+    return secrets.token_hex(8)
+
+
+def opening(run_id: str, plan: Plan, calls: Calls) -> Run:
+    if unused := ", ".join(plan.unused_settings):
+        calls.note(f"{plan.strategy_name} has no use for these settings: {unused}.")
+    if Ability.ABILITY_SEEDS not in calls.abilities["generator"]:
+        calls.note("The generator takes no seeds, so an image's seed will not draw it again.")
+    if plan.start_was_mended:
+        calls.note("The start prompt was changed to obey the rules.")
+    run = Run(
+        id=run_id,
+        state=RunState.RUN_STATE_RUNNING,
+        prompt=plan.start,
+        brief=plan.brief,
+        references=map(image_id, plan.references),
+        start_prompt=plan.start,
+        budget=plan.budget,
+        strategy=plan.strategy_name,
+        scorer=plan.rubric.scorer_name if plan.rubric else "",
+        seed=plan.seed,
+        models=calls.models,
+        notes=calls.notes,
+        goal=plan.goal,
+        labels=plan.labels,
+    )
+    run.create_time.GetCurrentTime()
+    return run
+
+
+def unmeasured(run: Run) -> Run:
+    """The prompt and verdict of a run that ends as it stands."""
+    best_image = run.images[0].prompt if run.images else run.start_prompt
+    prompt = run.prompt if run.images and run.goal != Goal.GOAL_IMAGES else best_image
+    is_start = prompt == run.start_prompt
+    verdict = Verdict.VERDICT_KEPT_START if is_start else Verdict.VERDICT_UNVERIFIED
+    return Run(prompt=prompt, verdict=verdict)
+
+
+def out_of_time(calls: Calls) -> OnbriefError:
+    why = calls.last_setback or "allow more time"
+    return OnbriefError(Reason.TIMED_OUT, f"no image was drawn and checked by the deadline; {why}")
+
+
+def conclude(
+    journal: Journal, outcome: Run, error: OnbriefError | None, if_empty: OnbriefError
+) -> None:
+    """Gives `outcome` its state, and ends the journal. `error` is the last that a call met."""
+    images = journal.run.images
+    stopped = [tally for tally in journal.run.stopped if tally.images and tally.rule != UNCHECKED]
+    if outcome.stop_reason == StopReason.STOP_REASON_CANCELLED:
+        outcome.state, error = RunState.RUN_STATE_CANCELLED, None
+    elif any(image.HasField("score") for image in images) or (images and not error):
+        outcome.state = RunState.RUN_STATE_SUCCEEDED
+        if error and outcome.stop_reason != StopReason.STOP_REASON_ERROR:
+            journal.note(f"Some calls failed, and the run went on without them: {error}")
+            error = None
+    elif stopped and not images and outcome.stop_reason != StopReason.STOP_REASON_ERROR:
+        outcome.state = RunState.RUN_STATE_FAILED
+        outcome.stop_reason = StopReason.STOP_REASON_NOTHING_PASSED
+        counts = ", ".join(f"{tally.rule} stopped {tally.images}" for tally in stopped)
+        error = OnbriefError(Reason.NOTHING_PASSED, f"no image passed the rules: {counts}")
+    else:
+        outcome.state, error = RunState.RUN_STATE_FAILED, error or if_empty
+    if error:
+        outcome.error.CopyFrom(error.to_failure())
+    journal.finish(outcome)
+
+
+def abandon(journal: Journal, error: OnbriefError | None) -> None:
+    """Ends a run that no driver holds, with its best so far: cancelled, or failed by `error`."""
+    outcome = unmeasured(journal.run)
+    if error:
+        outcome.state, outcome.stop_reason = RunState.RUN_STATE_FAILED, StopReason.STOP_REASON_ERROR
+        outcome.error.CopyFrom(error.to_failure())
+    else:
+        outcome.state = RunState.RUN_STATE_CANCELLED
+        outcome.stop_reason = StopReason.STOP_REASON_CANCELLED
+    journal.finish(outcome)
+
+
+def count_finished(run: Run) -> None:
+    state, reason = RunState.Name(run.state), StopReason.Name(run.stop_reason)
+    metrics.RUNS.labels(state, reason).inc()
+    if run.HasField("gain"):
+        metrics.GAIN.observe(run.gain.best - run.gain.baseline)
+    log.info("run finished", state=state, stop_reason=reason, images=run.usage.images)

@@ -1,0 +1,60 @@
+"""What a run had already paid for when another replica took it up.
+
+The strategy starts again from the top, and whatever it asks for that is here costs nothing. Results
+are found by what was asked, so a run survives a release that changes its strategy.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+
+from onbrief.rpc.runs import broke_a_rule
+from onbrief.v1.run_pb2 import Decomposition, Event, Measurement, Round, Usage
+
+
+class Past:
+    def __init__(self, events: Sequence[Event] = (), usage: Usage | None = None) -> None:
+        """`usage` includes the calls that were in flight."""
+        self.events = events
+        self.usage = usage or Usage()
+        self.decomposition: Decomposition | None = None
+        self.measurement: Measurement | None = None
+        self.rounds = deque[Round]()
+        self.critiques = deque[str]()
+        self.duels: dict[tuple[str, str, bool], float] = {}
+        self.ratings: dict[tuple[str, int], float] = {}
+        # How far each prompt and seed got: the last event about its image.
+        self._shots: dict[tuple[str, int], Event] = {}
+        for event in events:
+            self._hear(event)
+        # How many of the images paid for the strategy has yet to ask for again.
+        self.images_ahead = max(self.usage.images, len(self._shots))
+        # Until the first new image, the strategy knows less than the journal does.
+        self.is_replaying = bool(self._shots)
+
+    def take(self, prompt: str, seed: int) -> Event | None:
+        self.images_ahead = max(self.images_ahead - 1, 0)
+        return self._shots.pop((prompt, seed), None)
+
+    def catch_up(self) -> None:
+        self.is_replaying, self.images_ahead = False, 0
+
+    def _hear(self, event: Event) -> None:
+        match kind := event.WhichOneof("kind"):
+            case "drawn" | "passed" | "scored":
+                image = getattr(event, kind)
+                self._shots[image.prompt, image.seed] = event
+            case "rejected" if broke_a_rule(event):
+                self._shots[event.rejected.image.prompt, event.rejected.image.seed] = event
+            case "decomposed":
+                self.decomposition = event.decomposed
+            case "measuring":
+                self.measurement = event.measuring
+            case "round":
+                self.rounds.append(event.round)
+            case "critique":
+                self.critiques.append(event.critique)
+            case "duel":
+                duel = event.duel
+                self.duels[duel.a, duel.b, duel.both_orders] = duel.probability_a
+            case "rated":
+                self.ratings[event.rated.image, event.rated.reference] = event.rated.rating

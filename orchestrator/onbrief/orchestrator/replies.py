@@ -1,0 +1,71 @@
+"""What a model service's reply must be like before anything is believed of it."""
+
+import math
+from typing import Any
+
+from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.limits import MAX_CHECKS
+from onbrief.services.images import require_readable
+from onbrief.v1.common_pb2 import Description
+from onbrief.v1.embedder_pb2 import EmbedResponse
+from onbrief.v1.generator_pb2 import GenerateResponse
+from onbrief.v1.judge_pb2 import AnswerResponse, DuelResponse, RateResponse, ReadResponse
+from onbrief.v1.proposer_pb2 import CaptionResponse, DecomposeResponse
+
+
+def require_sound(service: str, request: Any, reply: Any) -> None:
+    if not _is_sound(request, reply):
+        raise OnbriefError(Reason.BAD_REPLY, f"the {service}'s reply is unreadable; see its log")
+
+
+def _is_sound(request: Any, reply: Any) -> bool:
+    # gRPC gives None for bytes that are no message at all.
+    if reply is None:
+        return False
+    if isinstance(reply, Description):
+        return bool(reply.model.name)
+    if isinstance(reply, ReadResponse):
+        return _are_shares([line.confidence for line in reply.lines])
+    if any(count < 0 for _, count in reply.usage.ListFields()):
+        return False
+    return getattr(request, "quote_only", False) or (
+        bool(reply.model.name) and _answers(request, reply)
+    )
+
+
+def _answers(request: Any, reply: Any) -> bool:
+    match reply:
+        case GenerateResponse():
+            size = request.width or reply.width, request.height or reply.height
+            return size == (reply.width, reply.height) and _is_image(reply.image)
+        case AnswerResponse():
+            chances = reply.probabilities
+            return len(chances) == len(request.questions) and _are_shares(chances)
+        case RateResponse():
+            return _are_shares([reply.rating])
+        case DuelResponse():
+            return _are_shares([reply.probability_a])
+        case EmbedResponse():
+            rows = [row.values for row in (*reply.texts, *reply.images)]
+            return (
+                len(rows) == len(request.texts) + len(request.images)
+                and len(set(map(len, rows))) <= 1
+                and all(abs(math.hypot(*row) - 1) < 0.01 for row in rows)
+            )
+        case DecomposeResponse():
+            return 0 < len(reply.checks) <= MAX_CHECKS and bool(reply.noun_phrases)
+        case CaptionResponse():
+            return bool(reply.prompt)
+    return True
+
+
+def _are_shares(values: Any) -> bool:
+    return all(0 <= value <= 1 for value in values)
+
+
+def _is_image(file: bytes) -> bool:
+    try:
+        require_readable(file, "it")
+    except OnbriefError:
+        return False
+    return True

@@ -1,0 +1,117 @@
+"""A request's rules, checked and put to work on prompts. No I/O."""
+
+import re
+
+from onbrief.rpc import limits
+from onbrief.rpc.errors import invalid
+from onbrief.v1.optimizer_pb2 import Rules
+
+from . import lettering, safety
+from .words import BannedWords, letters_of
+
+NO_STRAY_LETTERING = "no lettering that was not asked for"
+_QUOTED = re.compile(r""""([^"]+)"|“([^”]+)”|(?<!\w)'([^']+)'(?!\w)""")
+
+
+class Rulebook:
+    def __init__(self, rules: Rules, brief: str, is_guarded: bool) -> None:
+        """One that `is_guarded` also holds prompts to the safety gate."""
+        _require_sound(rules)
+        self.rules = rules
+        self._is_guarded = is_guarded
+        self._banned = BannedWords(rules.banned_words)
+        self._forbids_stray = bool(rules.ByteSize()) and not rules.allow_other_lettering
+        quoted = ("".join(groups) for groups in _QUOTED.findall(brief))
+        self._asked_for = [*rules.wording, *filter(letters_of, quoted)]
+        self.reads_lettering = self._forbids_stray or bool(rules.wording or rules.banned_words)
+        # What every prompt ends with, unless it has it already.
+        self._kept = {phrase: phrase for phrase in rules.keep_phrases}
+        self._kept |= {words: f'with the text "{words}"' for words in rules.wording}
+        if clash := self._banned.found_in(", ".join(self._kept.values())):
+            raise invalid(f"the rules both ban {clash[0]!r} and put it in every prompt")
+        for text in (*rules.must_show, *self._kept):
+            self.require_safe("the rules", text)
+
+    def require_safe(self, name: str, text: str) -> None:
+        if self._is_guarded:
+            safety.require_safe(name, text)
+
+    def cleaned(self, text: str) -> str:
+        return self._banned.removed_from(text)
+
+    def completed(self, prompt: str) -> str:
+        missing = [addition for kept, addition in self._kept.items() if kept not in prompt]
+        return ", ".join([prompt.rstrip(" .,"), *missing]) if missing else prompt
+
+    def first_prompt(self, name: str, text: str) -> str:
+        """There is no other to fall back on, so it is mended where a rewrite would be dropped."""
+        self.require_safe(name, text)
+        prompt = self.completed(cleaned := self.cleaned(text))
+        if broken := self.broken_by_prompt(prompt):
+            raise invalid(f"{name} cannot be made to obey the rule: {broken[0]}")
+        if cleaned != text and not letters_of(cleaned):
+            raise invalid(f"{name} holds nothing but banned words; give a start prompt")
+        limits.require_text(name, prompt)
+        return prompt
+
+    def broken_by_prompt(self, prompt: str) -> list[str]:
+        is_unsafe = self._is_guarded and bool(safety.unsafe_words(prompt))
+        return [*map(_never_says, self._banned.found_in(prompt)), *[safety.RULE] * is_unsafe]
+
+    def broken_by_lettering(self, text: str) -> list[str]:
+        missing = [words for words in self.rules.wording if not lettering.spells(text, words)]
+        has_stray = self._forbids_stray and lettering.has_stray(text, self._asked_for)
+        return [
+            *map(_spells, missing),
+            *self.broken_by_prompt(text),
+            *[NO_STRAY_LETTERING] * has_stray,
+        ]
+
+    def for_images(self) -> list[str]:
+        """The rules that the search is told of for every image, so that it can work on them."""
+        return [
+            *map(shows, self.rules.must_show),
+            *map(does_not_show, self.rules.must_not_show),
+            *map(_spells, self.rules.wording),
+            *[NO_STRAY_LETTERING] * self._forbids_stray,
+        ]
+
+
+def shows(thing: str) -> str:
+    return f"must show {thing}"
+
+
+def does_not_show(thing: str) -> str:
+    return f"must not show {thing}"
+
+
+def _spells(words: str) -> str:
+    return f'must spell "{words}"'
+
+
+def _never_says(word: str) -> str:
+    return f'must not say "{word}"'
+
+
+def _require_sound(rules: Rules) -> None:
+    for name in ("must_show", "must_not_show", "banned_words", "keep_phrases", "wording"):
+        entries = getattr(rules, name)
+        most = limits.MAX_BANNED_WORDS if name == "banned_words" else limits.MAX_RULE_ENTRIES
+        limits.require_range(f"the number of entries in {name}", len(entries), 0, most)
+        for entry in entries:
+            limits.require_entry(f"an entry in {name}", entry)
+            if not letters_of(entry):
+                raise invalid(f"{name} has an entry with no letters or digits, {entry!r}")
+    if both := set(map(letters_of, rules.must_show)) & set(map(letters_of, rules.must_not_show)):
+        thing = next(thing for thing in rules.must_show if letters_of(thing) in both)
+        raise invalid(f"the rules say both to show {thing!r} and not to")
+    if rules.negative_prompt:
+        limits.require_text("the negative prompt", rules.negative_prompt)
+    box = rules.logo.box
+    spans = (box.left, box.width), (box.top, box.height)
+    fits = all(0 <= start < start + length <= 1 + 1e-9 for start, length in spans)
+    if rules.HasField("logo") and not (fits and rules.logo.image):
+        raise invalid(
+            "a logo needs a file, and a box inside the image: left, top, width and height as "
+            "fractions, such as 0.75, 0.05, 0.2, 0.1"
+        )

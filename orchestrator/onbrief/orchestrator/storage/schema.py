@@ -1,0 +1,99 @@
+"""The tables as they are now. A change here needs a migration, which a test checks.
+
+Messages are stored as protocol buffers, so a new field needs none. Times are the database's own,
+in seconds, so that replicas need not agree on the time.
+"""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+metadata = MetaData()
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    # In microseconds. With the id, it orders a listing.
+    Column("created", BigInteger, nullable=False),
+    Column("request_id", Text),
+    Column("fingerprint", Text, nullable=False),
+    # The Run that its events add up to. Its usage counts calls in flight at their worst.
+    Column("snapshot", LargeBinary, nullable=False),
+    Column("finished_at", Double),
+    # The replica at work on it. Only a write that names the current attempt is accepted.
+    Column("owner", Text),
+    Column("attempt", Integer, nullable=False),
+    Column("writes", BigInteger, nullable=False),
+    # Attempts that were begun and not handed on, so all but a live one ended in a crash.
+    Column("starts", Integer, nullable=False),
+    # The day that its budget is set aside in, if its tenant has daily limits.
+    Column("day", Text),
+    Index("runs_by_age", "tenant", "created", "id"),
+    Index("runs_by_request", "tenant", "request_id", unique=True),
+    Index("runs_by_end", "finished_at", "tenant"),
+)
+requests = Table(
+    "requests",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    # The OptimizeRequest, with its seed and budget settled. Its references are with the images.
+    Column("body", LargeBinary, nullable=False),
+)
+events = Table(
+    "events",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("body", LargeBinary, nullable=False),
+)
+labels = Table(
+    "labels",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+    Column("tenant", Text, nullable=False),
+    Column("created", BigInteger, nullable=False),
+    Index("labels_by_age", "tenant", "key", "value", "created", "run_id"),
+)
+# What is spent, and what unfinished runs may yet spend.
+spending = Table(
+    "spending",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("day", Text, primary_key=True),
+    Column("images", BigInteger, nullable=False),
+    Column("judge_calls", BigInteger, nullable=False),
+    Column("llm_tokens", BigInteger, nullable=False),
+    Column("cost", Double, nullable=False),
+)
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("seen_at", Double, nullable=False),
+)
+# Runs whose files may not match their row, in case whoever meant to tidy them dies first.
+sweeps = Table(
+    "sweeps",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("due_at", Double, nullable=False),
+)
+switches = Table(
+    "switches",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("is_on", Boolean, nullable=False),
+)

@@ -1,0 +1,49 @@
+"""A tenant's spending by day. A budget is set aside whole, and what is left of it is given back."""
+
+from collections.abc import Mapping
+
+import sqlalchemy as sa
+
+from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.v1.run_pb2 import Budget, Usage
+
+from .database import insert
+from .schema import spending
+
+COUNTED = ("images", "judge_calls", "llm_tokens", "cost")
+RETRY_SECONDS = 1.0
+
+# So much of some of COUNTED.
+Spend = Mapping[str, float]
+
+
+def worst_of(budget: Budget) -> Spend:
+    return {name: getattr(budget, f"max_{name}") for name in COUNTED}
+
+
+def correction(budget: Budget, usage: Usage) -> Spend:
+    """What turns the amount that was set aside into the amount that was spent."""
+    return {name: getattr(usage, name) - worst for name, worst in worst_of(budget).items()}
+
+
+def require_within(total: Spend, limits: Spend) -> None:
+    for name, limit in limits.items():
+        # Money is added up in floats.
+        if total[name] > limit + 1e-9:
+            raise OnbriefError(
+                Reason.QUOTA,
+                f"this could pass the tenant's daily limit of {limit:g} {name.replace('_', ' ')}; "
+                "lower its budget, or wait for other runs to end or for midnight UTC",
+                RETRY_SECONDS,
+            )
+
+
+def add(connection: sa.Connection, tenant: str, day: str, amount: Spend, limits: Spend) -> Spend:
+    """Returns the day's total. Past a limit it raises, which undoes the transaction."""
+    statement = insert(connection, spending).values(tenant=tenant, day=day, **amount)
+    sums = {name: spending.c[name] + statement.excluded[name] for name in COUNTED}
+    upsert = statement.on_conflict_do_update(index_elements=["tenant", "day"], set_=sums)
+    row = connection.execute(upsert.returning(*(spending.c[name] for name in COUNTED))).one()
+    total = dict(zip(COUNTED, row, strict=True))
+    require_within(total, limits)
+    return total

@@ -1,0 +1,171 @@
+"""Changes stored runs.
+
+Invariant: a run has one writer. Taking it raises its attempt number, and a write that names an
+older attempt is refused, so a replica that was given up for dead can do no harm if it wakes.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.v1.optimizer_pb2 import OptimizeRequest
+from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Event, Run
+
+from . import reading, replicas, spending
+from .database import insert, lock, now
+from .reading import UNFINISHED
+from .schema import events, labels, requests, runs
+
+RETRY_SECONDS = 0.5
+
+
+class NewRun(NamedTuple):
+    tenant: str
+    request: OptimizeRequest
+    request_id: str
+    fingerprint: str
+    run: Run
+    first_event: Event
+    # The replica that will do it, if that is known already.
+    owner: str | None
+
+
+class Quota(NamedTuple):
+    unfinished_runs: int
+    day: str
+    daily: spending.Spend
+
+
+class Standing(NamedTuple):
+    attempt: int
+    starts: int
+    # Whether the queue is paused, or a replica that is alive has it.
+    must_wait: bool
+
+
+class Claim(NamedTuple):
+    tenant: str
+    attempt: int
+    request: OptimizeRequest
+    run: Run
+    events: list[Event]
+
+
+def create(connection: sa.Connection, new: NewRun, quota: Quota) -> Run:
+    """Returns an earlier run in its place, if one has the same request id."""
+    tenant, run = new.tenant, new.run
+    lock(connection, f"tenant {tenant}")
+    if earlier := reading.by_request_id(connection, tenant, new.request_id, new.fingerprint):
+        return earlier
+    count = sa.select(sa.func.count()).where(UNFINISHED, runs.c.tenant == tenant)
+    if connection.execute(count).scalar_one() >= quota.unfinished_runs:
+        raise OnbriefError(
+            Reason.QUOTA,
+            f"the tenant has {quota.unfinished_runs:,} runs unfinished; try again when one ends",
+            RETRY_SECONDS,
+        )
+    if quota.daily:
+        spending.add(connection, tenant, quota.day, spending.worst_of(run.budget), quota.daily)
+    common = {"tenant": tenant, "created": run.create_time.ToMicroseconds()}
+    connection.execute(
+        runs.insert(),
+        common
+        | dict.fromkeys(["attempt", "writes", "starts"], 0)
+        | {
+            "id": run.id,
+            "request_id": new.request_id or None,
+            "fingerprint": new.fingerprint,
+            "snapshot": run.SerializeToString(),
+            "owner": new.owner,
+            "day": quota.day if quota.daily else None,
+        },
+    )
+    connection.execute(
+        requests.insert(), {"run_id": run.id, "body": new.request.SerializeToString()}
+    )
+    _add_events(connection, run.id, [new.first_event])
+    for key, value in run.labels.items():
+        connection.execute(labels.insert(), common | {"run_id": run.id, "key": key, "value": value})
+    return reading.get(connection, tenant, run.id)
+
+
+def standing(connection: sa.Connection, run_id: str, replica: str) -> Standing | None:
+    """None if it has finished, or is gone."""
+    is_taken = replicas.is_attended(connection) & (runs.c.owner != replica)
+    query = sa.select(runs.c.attempt, runs.c.starts, is_taken).where(
+        runs.c.id == run_id, UNFINISHED
+    )
+    row = connection.execute(query).first()
+    return Standing(*row[:2], row[2] or replicas.is_paused(connection)) if row else None
+
+
+def claim(
+    connection: sa.Connection, run_id: str, replica: str | None, attempt: int | None = None
+) -> Claim | None:
+    """Takes an unfinished run: from whoever has it or, given an `attempt`, only from that one."""
+    taking = (
+        runs.update()
+        .where(runs.c.id == run_id, UNFINISHED)
+        .where(sa.true() if attempt is None else runs.c.attempt == attempt)
+        .values(owner=replica, attempt=runs.c.attempt + 1, writes=0, starts=runs.c.starts + 1)
+        .returning(runs.c.tenant, runs.c.attempt, runs.c.snapshot)
+    )
+    if not (row := connection.execute(taking).first()):
+        return None
+    body = connection.execute(sa.select(requests.c.body).where(requests.c.run_id == run_id)).one()[
+        0
+    ]
+    request, run = OptimizeRequest.FromString(body), Run.FromString(row.snapshot)
+    return Claim(row.tenant, row.attempt, request, run, reading.history(connection, run_id))
+
+
+def release(connection: sa.Connection, run_id: str, attempt: int) -> None:
+    """Hands a run on, which does not count against it as a crash does."""
+    connection.execute(
+        runs.update()
+        .where(runs.c.id == run_id, runs.c.attempt == attempt)
+        .values(owner=None, attempt=attempt + 1, starts=runs.c.starts - 1)
+    )
+
+
+def append(
+    connection: sa.Connection, run: Run, new_events: Sequence[Event], attempt: int, write: int
+) -> bool:
+    """False if the run is no longer this attempt's. A `write` that arrives late is refused too."""
+    values = {"run": run.id, "own": attempt, "write": write, "body": run.SerializeToString()}
+    if not (row := connection.execute(_SAVE, values).first()):
+        return False
+    _add_events(connection, run.id, new_events)
+    if run.state != RUN_STATE_RUNNING:
+        ending = runs.update().values(finished_at=now(connection), owner=None)
+        connection.execute(ending.where(runs.c.id == run.id))
+        replicas.sweep_later(connection, run.id)
+        if row.day:
+            unspent = spending.correction(run.budget, run.usage)
+            spending.add(connection, row.tenant, row.day, unspent, limits={})
+    return True
+
+
+def delete(connection: sa.Connection, run_id: str) -> None:
+    connection.execute(runs.delete().where(runs.c.id == run_id))
+    for table in (requests, events, labels):
+        connection.execute(table.delete().where(table.c.run_id == run_id))
+    replicas.sweep_later(connection, run_id)
+
+
+def _add_events(connection: sa.Connection, run_id: str, new: Sequence[Event]) -> None:
+    """Some may be there already, from a write whose answer was lost."""
+    if rows := [{"run_id": run_id, "number": e.number, "body": e.SerializeToString()} for e in new]:
+        connection.execute(insert(connection, events).on_conflict_do_nothing(), rows)
+
+
+# Built once, since it runs before every paid call.
+_SAVE = (
+    runs.update()
+    .where(runs.c.id == sa.bindparam("run"), runs.c.attempt == sa.bindparam("own"), UNFINISHED)
+    .where(runs.c.writes < sa.bindparam("write"))
+    .values(snapshot=sa.bindparam("body"), writes=sa.bindparam("write"))
+    .returning(runs.c.tenant, runs.c.day)
+)

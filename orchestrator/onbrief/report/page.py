@@ -1,0 +1,46 @@
+"""Renders pages that need no other file and run no script."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from onbrief.v1.run_pb2 import VERDICT_IMPROVED, Event, Run
+
+from . import story, wording
+
+LONGEST_SIDE = 720
+
+PAGES = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+PAGES.globals["say"] = wording
+
+
+def render(run: Run, events: Sequence[Event], files: Mapping[str, bytes]) -> str:
+    """`files` holds those that the run lists, by id. No other image can reach the page."""
+    return PAGES.get_template("run.html").render(
+        run=run,
+        gain=run.gain if run.HasField("gain") else None,
+        is_proven=run.verdict == VERDICT_IMPROVED,
+        pictures={name: _inline(file) for name, file in files.items()},
+        changes=story.changes(run.start_prompt, run.prompt),
+        candidates=story.candidates(events),
+        chart=story.chart(events),
+    )
+
+
+def _inline(file: bytes) -> str:
+    with Image.open(io.BytesIO(file)) as image:
+        kind = "png"
+        if max(image.size) > LONGEST_SIDE or len(file) > 100_000:
+            image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+            image.convert("RGB").save(smaller := io.BytesIO(), "JPEG", quality=88)
+            kind, file = "jpeg", smaller.getvalue()
+    return f"data:image/{kind};base64,{base64.b64encode(file).decode()}"

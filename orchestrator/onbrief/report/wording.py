@@ -1,0 +1,41 @@
+"""A run's result in words, for the terminal, the report and the results sheet alike."""
+
+from onbrief.v1.run_pb2 import Goal, Run, RunState, StopReason, Usage, Verdict
+
+VERDICTS = {
+    Verdict.VERDICT_IMPROVED: "Improved: the whole interval is above zero.",
+    Verdict.VERDICT_INCONCLUSIVE: "Measured better, but the interval reaches zero: not proven.",
+    Verdict.VERDICT_KEPT_START: "The start prompt is kept.",
+    Verdict.VERDICT_UNVERIFIED: "Unverified: a gain takes 20 images or more, and time to finish.",
+}
+FOR_IMAGES = "The prompt is the best image's. No gain is measured when images are the goal."
+
+
+def state(run: Run) -> str:
+    return "waiting" if run.waiting else RunState.Name(run.state).removeprefix("RUN_STATE_").lower()
+
+
+def verdict(run: Run) -> str:
+    """Empty for a run that has none, being unfinished or failed."""
+    if run.state in (RunState.RUN_STATE_RUNNING, RunState.RUN_STATE_FAILED):
+        return ""
+    return FOR_IMAGES if run.goal == Goal.GOAL_IMAGES else VERDICTS[run.verdict]
+
+
+def stop(run: Run) -> str:
+    reason = StopReason.Name(run.stop_reason).removeprefix("STOP_REASON_").lower().replace("_", " ")
+    return ": ".join(filter(None, [reason, run.error.message]))
+
+
+def counted(count: int, unit: str) -> str:
+    return f"{count:,} {unit}{'s' * (count != 1)}"
+
+
+def seconds(usage: Usage) -> str:
+    return f"{usage.elapsed.ToMilliseconds() / 1000:.1f} s"
+
+
+def spent(usage: Usage) -> str:
+    counts = (usage.images, "image"), (usage.judge_calls, "judge call"), (usage.llm_tokens, "token")
+    cost = f", costing {usage.cost:.4g}" if usage.cost else ""
+    return f"{', '.join(counted(*each) for each in counts)}{cost}, in {seconds(usage)}"

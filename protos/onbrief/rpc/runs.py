@@ -1,0 +1,30 @@
+"""What both ends need to know of a Run."""
+
+from google.protobuf.json_format import MessageToJson
+from google.protobuf.message import Message
+
+from onbrief.v1.run_pb2 import Event, Image, Run
+
+# In place of a rule, for an image that is held back because a call failed. That is no verdict.
+UNCHECKED = "could not be checked"
+
+
+def broke_a_rule(event: Event) -> bool:
+    return bool(event.rejected.image.id) and UNCHECKED not in event.rejected.rules
+
+
+def listed_images(run: Run) -> list[Image]:
+    """All whose files GetImage serves."""
+    sides = [side for pair in run.gain.pairs for side in (pair.before, pair.after) if side.id]
+    return [*run.images, *sides, *(Image(id=reference) for reference in run.references)]
+
+
+def to_json(message: Message, indent: int | None = 2) -> str:
+    return MessageToJson(
+        message,
+        preserving_proto_field_name=True,
+        always_print_fields_with_no_presence=True,
+        ensure_ascii=False,
+        sort_keys=indent is None,
+        indent=indent,
+    )

@@ -1,0 +1,40 @@
+"""A Triton server of the generator's own, which is started again when it stops drawing."""
+
+from contextlib import AsyncExitStack
+
+from onbrief.rpc.errors import OnbriefError
+from onbrief.v1.common_pb2 import Model
+
+from ...profile import GeneratorSettings
+from ..drawing import Drawing, Order
+from .backend import TritonBackend
+from .local_server import local_triton
+
+
+class SupervisedTriton:
+    takes_seeds = True
+
+    def __init__(self, settings: GeneratorSettings) -> None:
+        self._settings = settings
+        self._running = AsyncExitStack()
+        self.close = self._running.aclose
+
+    async def start(self) -> None:
+        address = await self._running.enter_async_context(local_triton(self._settings))
+        self._backend = TritonBackend(address)
+        self._running.push_async_callback(self._backend.close)
+        self._is_broken = False
+
+    async def draw(self, order: Order) -> Drawing:
+        return await self._backend.draw(order)
+
+    async def describe(self) -> Model:
+        """The check that finds it broken fails, so that calls go elsewhere. The next mends it."""
+        if self._is_broken:
+            await self.close()
+            await self.start()
+        try:
+            return await self._backend.describe()
+        except OnbriefError:
+            self._is_broken = True
+            raise

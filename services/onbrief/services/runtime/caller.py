@@ -1,0 +1,7 @@
+"""Who the call being served is for. It follows a call into every task that the call starts."""
+
+from contextvars import ContextVar
+
+TENANT = ContextVar("tenant", default="")
+# Work for a stored run, which gives way to calls that somebody is waiting on.
+IN_BACKGROUND = ContextVar("in_background", default=False)
