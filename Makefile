@@ -2,8 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 STUBS ?= protos
 BRIEF ?= a photo of a blue cup and a red umbrella
+REGISTRY ?= localhost
+TAG ?= 0.1.0
+# Each image's extras, with a plus for each comma.
+IMAGES := orchestrator=cluster generator=generator+api+cluster judge=judge+api+cluster \
+	embedder=embedder+api+cluster proposer=proposer+api+cluster trial=all
+export PATH := $(PATH):$(CURDIR)/.venv/tools/bin
 
-.PHONY: install demo test lint protos lock
+.PHONY: install demo test lint protos lock tools images cluster-test
 
 install: .venv/installed
 
@@ -25,6 +31,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint protos
+	$(BIN)/hadolint deploy/*Dockerfile
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(MAKE) --silent protos STUBS="$$fresh" && \
 		diff -r -x '*.proto' -x __init__.py -x py.typed -x __pycache__ protos/onbrief/v1 "$$fresh/onbrief/v1"
 
@@ -32,6 +39,24 @@ protos: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc -I protos protos/onbrief/v1/*.proto \
 		--python_out=$(STUBS) --mypy_out=quiet:$(STUBS) \
 		--grpc_python_out=$(STUBS) --mypy_grpc_out=quiet:$(STUBS)
+
+# The servers that some tests run, from conda-forge. A test skips where its server is missing.
+tools:
+	test -x .venv/tools/bin/weed || micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/tools" \
+		--channel conda-forge 'llama.cpp=*=cpu*' postgresql seaweedfs grpcurl kubernetes-helm \
+		kubernetes-server etcd bubblewrap
+
+# As root, in namespaces of its own, so that it touches none of the machine's network and leaves nothing.
+cluster-test: install tools
+	$(BIN)/onbrief doctor --profile demo
+	unshare --net --pid --fork --kill-child --mount-proc $(BIN)/pytest -m cluster -x -s
+
+images:
+	set -e; for image in $(IMAGES); do name=$${image%=*}; \
+		docker build --file deploy/Dockerfile --tag $(REGISTRY)/onbrief-$$name:$(TAG) \
+			--target $$([ $$name = trial ] && echo trial || echo service) \
+			--build-arg EXTRAS=$$(echo $${image#*=} | tr + ,) .; done
+	docker build --file deploy/triton.Dockerfile --tag $(REGISTRY)/onbrief-triton:$(TAG) .
 
 # Pins what .venv holds. Local version labels such as +cpu would tie the pins to one machine.
 lock:

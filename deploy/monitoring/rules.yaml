@@ -1,0 +1,1 @@
+../../helm/onbrief/files/rules.yaml

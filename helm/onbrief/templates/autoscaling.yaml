@@ -1,0 +1,46 @@
+{{- $scaling := .Values.autoscaling }}
+{{- if ne $scaling.kind "none" }}
+{{- if not .Values.monitoring.enabled }}{{ fail "autoscaling needs monitoring.enabled" }}{{ end }}
+{{- $behavior := dict "scaleDown" (dict "stabilizationWindowSeconds" $scaling.scaleDownSeconds) }}
+{{- range $name, $own := .Values.services }}
+{{- $self := list $ $name }}
+---
+{{- if eq $scaling.kind "hpa" }}
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  {{- include "onbrief.metadata" $self | nindent 2 }}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ include "onbrief.name" $self }}}
+  minReplicas: {{ $own.minReplicas }}
+  maxReplicas: {{ $own.maxReplicas }}
+  behavior: {{ toJson $behavior }}
+  metrics:
+    - type: External
+      external:
+        metric:
+          name: onbrief_work
+          selector:
+            matchLabels: {release: {{ $.Release.Name }}, service: {{ $name }}}
+        target: {type: AverageValue, averageValue: "{{ $own.workPerPod }}"}
+{{- else }}
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata:
+  {{- include "onbrief.metadata" $self | nindent 2 }}
+spec:
+  scaleTargetRef: {name: {{ include "onbrief.name" $self }}}
+  minReplicaCount: {{ $own.minReplicas }}
+  maxReplicaCount: {{ $own.maxReplicas }}
+  advanced: {horizontalPodAutoscalerConfig: {behavior: {{ toJson $behavior }}}}
+  triggers:
+    - type: prometheus
+      metadata:
+        serverAddress: {{ required "keda needs autoscaling.prometheusUrl" $scaling.prometheusUrl }}
+        query: 'onbrief:work{ {{- include "onbrief.scope" $ }},service="{{ $name }}"}'
+        threshold: "{{ $own.workPerPod }}"
+        # Otherwise a lost scrape reads as no work, and scales the service down.
+        ignoreNullValues: "false"
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,36 @@
+{{- define "onbrief.vllm" -}}
+{{- $vllm := .Values.vllm -}}
+terminationGracePeriodSeconds: {{ add .Values.graceSeconds 25 }}
+containers:
+  - name: vllm
+    image: {{ $vllm.image }}
+    command: [vllm, serve, {{ quote $vllm.model }}]
+    args: {{ toJson $vllm.arguments }}
+    resources: {{ toJson $vllm.resources }}
+    gpus: {{ $vllm.gpus }}
+    {{- with .Values.modelSecret }}
+    envFrom: [{secretRef: {name: {{ . }}}}]
+    {{- end }}
+    env:
+      # torch asks for the user's name, and this user is in no passwd file.
+      - {name: USER, value: vllm}
+      {{- include "onbrief.secretVariable" (list . "VLLM_API_KEY" "vllm-key") | nindent 6 }}
+      {{- include "onbrief.modelVariables" . | nindent 6 }}
+    startupProbe:
+      httpGet: {path: /health, port: 8000}
+      periodSeconds: 2
+      failureThreshold: {{ div (add .Values.startupSeconds 1) 2 }}
+    readinessProbe: {httpGet: {path: /health, port: 8000}, timeoutSeconds: 5}
+    livenessProbe: {httpGet: {path: /health, port: 8000}, timeoutSeconds: 10}
+    lifecycle: {preStop: {sleep: {seconds: {{ .Values.graceSeconds }}}}}
+    volumeMounts:
+      {{- include "onbrief.modelMounts" . | nindent 6 }}
+volumes:
+  {{- include "onbrief.modelVolumes" . | nindent 2 }}
+{{- end }}
+
+{{- if .Values.vllm.enabled }}
+  {{- $workload := dict "root" . "component" "vllm" "port" 8000 "replicas" .Values.vllm.replicas }}
+  {{- $_ := merge $workload (dict "callers" (list "judge" "proposer") "spec" (include "onbrief.vllm" .)) }}
+  {{- include "onbrief.workload" $workload }}
+{{- end }}

@@ -1,0 +1,123 @@
+"""What the chart renders. tests/cluster runs it."""
+
+import subprocess
+from base64 import b64decode
+from pathlib import Path
+
+import pytest
+import yaml
+
+from onbrief.orchestrator.tenants import Tenants
+from onbrief.services.profile import load_profile
+from tests.servers import program
+
+ROOT = Path(__file__).parents[2]
+CHART = ROOT / "helm/onbrief"
+SETUPS = {
+    "trial": ("trial",),
+    "production": ("production",),
+    "vllm and keda": (
+        "production",
+        "vllm.enabled=true,autoscaling.kind=keda,autoscaling.prometheusUrl=http://it",
+    ),
+    "outside apis": ("production", "profile=api,triton.enabled=false,modelSecret=keys"),
+}
+
+
+def helm(values, *changes):
+    command = [program("helm"), "template", "a", CHART, f"--values={CHART}/values-{values}.yaml"]
+    return subprocess.run(
+        [*command, *(f"--set={each}" for each in changes)], capture_output=True, text=True
+    )
+
+
+def rendered(*setup):
+    done = helm(*setup)
+    assert done.returncode == 0, done.stderr
+    return {
+        (each["kind"], each["metadata"]["name"]): each
+        for each in yaml.safe_load_all(done.stdout)
+        if each
+    }
+
+
+def pods(objects):
+    templates = {
+        name: each["spec"].get("template", each)
+        for (kind, name), each in objects.items()
+        if kind in ("Deployment", "Job", "Pod")
+    }
+    return {name: each["spec"] for name, each in templates.items()}
+
+
+@pytest.mark.parametrize("setup", SETUPS)
+def test_every_pod_is_locked_down_and_every_workload_guarded(setup):
+    objects = rendered(*SETUPS[setup])
+    for name, pod in pods(objects).items():
+        assert pod["securityContext"]["runAsNonRoot"]
+        assert pod["automountServiceAccountToken"] == (name == "a-orchestrator")
+        assert all(each["securityContext"]["readOnlyRootFilesystem"] for each in pod["containers"])
+    for name in (name for kind, name in objects if kind == "Deployment"):
+        assert {("NetworkPolicy", name), ("PodDisruptionBudget", name)} <= objects.keys()
+        scalers = {("HorizontalPodAutoscaler", name), ("ScaledObject", name)} & objects.keys()
+        assert len(scalers) + ("replicas" in objects["Deployment", name]["spec"]) == 1
+        # An empty `from` lets everybody in.
+        rules = objects["NetworkPolicy", name]["spec"]["ingress"]
+        assert all(rule["from"] for rule in rules) == (name != "a-orchestrator")
+
+
+@pytest.mark.parametrize("setup", SETUPS)
+def test_the_product_reads_the_profile_and_the_tenants(setup, tmp_path):
+    objects = rendered(*SETUPS[setup])
+    (tmp_path / "profile.toml").write_text(
+        objects["ConfigMap", "a-profile"]["data"]["profile.toml"]
+    )
+    assert bool(load_profile(str(tmp_path / "profile.toml")).judge.base_url) == (" " in setup)
+    (tmp_path / "tenants.toml").write_bytes(
+        b64decode(objects["Secret", "a-tenants"]["data"]["tenants.toml"])
+    )
+    token = b64decode(objects["Secret", "a-tokens"]["data"]["admin"]).decode()
+    tenants = Tenants(tmp_path / "tenants.toml", has_prices=True)
+    assert tenants.identify({"authorization": f"Bearer {token}"}) == "admin"
+
+
+@pytest.mark.parametrize(
+    ("setup", "holders"),
+    [
+        ("trial", set()),
+        ("production", {"triton", "judge", "embedder", "proposer"}),
+        ("vllm and keda", {"triton", "embedder", "vllm"}),
+        ("outside apis", set()),
+    ],
+)
+def test_gpus_go_to_the_containers_that_hold_models(setup, holders):
+    found = {
+        container["name"]: pod
+        for pod in pods(rendered(*SETUPS[setup])).values()
+        for container in pod["containers"]
+        if container["resources"].get("limits", {}).get("nvidia.com/gpu")
+    }
+    assert found.keys() == holders
+    assert all(pod["tolerations"] for pod in found.values())
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ("services.judge.replica=3", "replica"),
+        ("storage.bundled=false", "storage.bundled"),
+        ("autoscaling.kind=hpa", "needs monitoring.enabled"),
+    ],
+)
+def test_a_mistake_in_the_values_stops_the_install(change, said):
+    done = helm("trial", change)
+    assert (done.returncode, said in done.stderr) == (1, True)
+
+
+def test_each_alert_is_tested_and_has_a_runbook_entry():
+    tests = ROOT / "deploy/monitoring/rules.test.yaml"
+    subprocess.run([program("promtool"), "test", "rules", tests], check=True)
+    groups = yaml.safe_load((CHART / "files/rules.yaml").read_text())["groups"]
+    for alert in (rule["alert"] for group in groups for rule in group["rules"] if "alert" in rule):
+        assert f"alertname: {alert}" in tests.read_text()
+        assert f"### {alert}" in (ROOT / "docs/monitoring.md").read_text()
