@@ -48,3 +48,38 @@ def data():
 @pytest.fixture
 def quick_retries(monkeypatch):
     monkeypatch.setattr("onbrief.orchestrator.calls.FIRST_PAUSE_SECONDS", 0.001)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.servers import Postgres
+
+    server = Postgres()
+    try:
+        server.start()
+        yield server
+    finally:
+        server.remove()
+
+
+@pytest.fixture
+def world():
+    from tests.doubles import World
+
+    return World()
+
+
+@pytest.fixture
+def onbrief(world, tmp_path, monkeypatch, capsys):
+    """The command, against a real orchestrator in front of the world: status, output and errors."""
+    from onbrief.cli.main import run
+    from tests.doubles import server_for
+
+    def call(*arguments):
+        capsys.readouterr()
+        return run(list(map(str, arguments))), *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    with server_for(world, folder=tmp_path / "server") as address:
+        monkeypatch.setenv("ONBRIEF_SERVER", address)
+        yield call

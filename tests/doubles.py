@@ -66,7 +66,7 @@ class World:
         # What the services really did, to hold the orchestrator's books against.
         self.spent = Counter()
         self.requests = {method: [] for method in (*WORST, "Describe")}
-        self.cancelled = 0
+        self.cancelled = self.in_flight = 0
         self.abilities = Ability.values()[1:]
         # What the judge says of a duel, given how like the references each image is.
         self.verdict = lambda a, b: 0.5 + (a - b) / 2
@@ -84,6 +84,7 @@ class World:
         self.requests[method].append(request)
         usage = WORST[method](request)
         self.spent.update(usage)
+        self.in_flight += 1
         try:
             await (self.before(method, request) if self.before else asyncio.sleep(0))
         except asyncio.CancelledError:
@@ -93,6 +94,8 @@ class World:
             if error.reason in (Reason.OVERLOADED, Reason.TEXT_TOO_LONG):
                 self.spent.subtract(usage)
             raise
+        finally:
+            self.in_flight -= 1
         response = getattr(self, method)(request)
         if method != "Read":
             response.MergeFrom(type(response)(model=self.model, usage=CallUsage(**usage)))

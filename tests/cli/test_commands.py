@@ -7,30 +7,10 @@ import sys
 import pytest
 from PIL import Image
 
-from onbrief.cli.main import run
 from onbrief.orchestrator.scorers import SCORERS
 from onbrief.orchestrator.strategies import FOR_BRIEFS
 from onbrief.v1.common_pb2 import Addition
-from tests.doubles import BRIEF, World, failing, server_for
-
-
-@pytest.fixture
-def world():
-    return World()
-
-
-@pytest.fixture
-def onbrief(world, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("ONBRIEF_DATA_DIR", str(tmp_path / "data"))
-
-    def call(*arguments):
-        capsys.readouterr()
-        return run(list(arguments)), *capsys.readouterr()
-
-    with server_for(world) as address:
-        monkeypatch.setenv("ONBRIEF_SERVER", address)
-        yield call
+from tests.doubles import BRIEF, failing
 
 
 def test_optimize_shows_progress_and_a_readable_result(onbrief, tmp_path):

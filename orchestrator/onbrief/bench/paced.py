@@ -21,6 +21,7 @@ from onbrief.services.images import encode_png
 from onbrief.services.runtime.logs import configure_logs
 from onbrief.services.runtime.server import serving
 from onbrief.services.runtime.service import ModelService
+from onbrief.services.runtime.tracing import exporting
 from onbrief.v1 import embedder_pb2_grpc, generator_pb2_grpc, judge_pb2_grpc, proposer_pb2_grpc
 from onbrief.v1.common_pb2 import Ability, CallUsage, Check, Model
 from onbrief.v1.embedder_pb2 import EmbedRequest, EmbedResponse, Vector
@@ -139,7 +140,8 @@ def main(kind: type[Paced] = Paced) -> None:
             await stop.wait()
 
     configure_logs("error")
-    asyncio.run(serve(sys.argv[1], Speed(**json.loads(sys.argv[2]))))
+    with exporting(sys.argv[1]):
+        asyncio.run(serve(sys.argv[1], Speed(**json.loads(sys.argv[2]))))
 
 
 if __name__ == "__main__":

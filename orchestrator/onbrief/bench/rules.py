@@ -67,17 +67,34 @@ async def _broken(image: bytes, rules: Rules, mesh: GrpcMesh, profile: Profile) 
 
 
 async def _things(check: Check, options: Options, count: int) -> Figures:
-    """On the icon model's own drawings. The exact reader says what each shows."""
-    chance, pipeline = Random(7), Pipeline(options.profile.generator)
-    leaks, losses, passes, misses = [], [], [], []
-    for seed in range(count):
+    chance, pipeline = Random(8), Pipeline(options.profile.generator)
+
+    def drawn(seed: int) -> bytes:
         prompt = " and ".join(map(_a, chance.sample(list(OBJECTS), chance.choice([1, 2, 3]))))
         [drawing] = pipeline.draw([Order(f"a photo of {prompt}", seed)], lambda: None)
         assert isinstance(drawing, Drawing)
-        image = Image.fromarray(drawing.pixels)
+        return encode_png(Image.fromarray(drawing.pixels))
+
+    # Painted scenes are harder, since their objects take any tint.
+    scenes = {
+        "drawn": [drawn(seed) for seed in range(count)],
+        "painted": [picture_of(random_scene(chance)) for _ in range(count)],
+    }
+    return {
+        f"{kind}_{name}": figure
+        for kind, files in scenes.items()
+        for name, figure in (await _errors(check, files, chance)).items()
+    }
+
+
+async def _errors(check: Check, files: Sequence[bytes], chance: Random) -> Figures:
+    """The exact reader says what each image shows."""
+    leaks, losses, passes, misses = [], [], [], []
+    for file in files:
+        image = Image.open(io.BytesIO(file))
         shown = list(dict.fromkeys(icon.name for icon in read(image) if icon))
         absent = chance.sample([name for name in OBJECTS if name not in shown], 2)
-        things, file = [*map(_a, shown + absent)], encode_png(image)
+        things = [*map(_a, shown + absent)]
         forbidden = await check(file, Rules(must_not_show=things, allow_other_lettering=True), ())
         missing = await check(file, Rules(must_show=things, allow_other_lettering=True), ())
         leaks += [does_not_show(_a(name)) not in forbidden for name in shown]

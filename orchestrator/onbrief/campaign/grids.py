@@ -33,8 +33,9 @@ def text_grids(path: Path) -> Iterator[Grid]:
     text = read_text(path, MAX_SHEET_BYTES)
     if "\0" in text:
         raise invalid(f"{path} is not text; save it as CSV UTF-8 or as XLSX")
-    for separator in SEPARATORS:
-        if separator == "," or separator in text:
+    # The last is in no text, and so reads a single column whole.
+    for separator in (*SEPARATORS, "\0"):
+        if separator in text or separator in ",\0":
             yield Grid(separator, list(_records(text, separator, path)))
 
 

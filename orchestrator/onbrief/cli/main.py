@@ -73,7 +73,8 @@ def run(arguments: list[str]) -> int:
 
         if not isinstance(error, OnbriefError | OSError):
             raise
-        wrong_input = isinstance(error, OnbriefError) and error.code is StatusCode.INVALID_ARGUMENT
+        callers_own = StatusCode.INVALID_ARGUMENT, StatusCode.NOT_FOUND
+        wrong_input = isinstance(error, OnbriefError) and error.code in callers_own
         return _complain(str(error), EXIT_BAD_INPUT if wrong_input else EXIT_FAILED)
     if status == TYPER_INTERRUPTED:
         return _complain("interrupted before there was a result", EXIT_FAILED)

@@ -133,7 +133,7 @@ class JudgeSettings(ChatSettings):
     # Whether it may be asked about references at all.
     duels: bool = True
     # An image is stopped if the judge gives something forbidden this chance or more of being in it.
-    forbidden_above: Annotated[float, Field(gt=0, lt=1)] = 0.15
+    forbidden_above: Annotated[float, Field(gt=0, lt=1)] = 0.27
 
 
 class TwoModelSettings(ModelSettings):

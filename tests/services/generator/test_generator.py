@@ -115,3 +115,30 @@ def test_the_end_of_a_long_prompt_is_read(demo):
     orders = [Order("a photo, " * 60 + ending, 0) for ending in ("a red cup", "a blue dog")]
     first, second = Pipeline(demo.generator).draw(orders, lambda: None)
     assert (first.pixels != second.pixels).any()
+
+
+@both_backends
+async def test_sizes_and_negative_prompts_can_share_a_batch(small_stable_diffusion, backend):
+    orders = [
+        {"width": 300, "height": 250},
+        {"width": 300, "height": 250, "negative_prompt": "a dog"},
+        {"width": 1200, "height": 628},
+        {"width": 728, "height": 90},
+    ]
+    settings = {"steps": 2, "width": 48, "height": 48, "guidance": 200}
+    async with generator(model=small_stable_diffusion, backend=backend, **settings) as channel:
+        stub = GeneratorServiceStub(channel)
+        drawn = await asyncio.gather(
+            *(stub.Generate(GenerateRequest(prompt="a", **o)) for o in orders)
+        )
+    assert [pixels(each).shape[:2] for each in drawn] == [(o["height"], o["width"]) for o in orders]
+    assert drawn[0].image != drawn[1].image
+    # Only the leaderboard is beyond what the model draws.
+    assert [bool(each.note) for each in drawn] == [False, False, False, True]
+
+
+def test_a_model_that_takes_no_negative_prompt_says_so(demo):
+    [drawing] = Pipeline(demo.generator).draw(
+        [Order("a cup", 0, negative_prompt="x")], lambda: None
+    )
+    assert "no negative prompt" in drawing.note

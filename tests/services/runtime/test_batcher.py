@@ -6,6 +6,7 @@ import pytest
 
 from onbrief.rpc.errors import invalid
 from onbrief.services.runtime.batcher import Abandoned, Batcher
+from onbrief.services.runtime.caller import IN_BACKGROUND
 
 
 async def test_batches_form_while_the_model_is_busy_without_those_who_left():
@@ -68,3 +69,15 @@ async def test_a_batch_that_runs_out_of_memory_is_split():
     assert sizes == [4, 2, 2, 1, 1]
     with pytest.raises(RuntimeError, match="out of memory"):
         await batcher.submit(3)
+
+
+async def test_a_caller_who_is_waiting_goes_ahead_of_stored_runs():
+    order = []
+
+    async def submit(item):
+        IN_BACKGROUND.set(item.startswith("stored"))
+        await batcher.submit(item)
+
+    batcher = Batcher("test", lambda items, _: order.extend(items) or items, max_batch=1)
+    await asyncio.gather(*map(submit, ["stored 1", "stored 2", "waiting"]))
+    assert order == ["waiting", "stored 1", "stored 2"]

@@ -1,4 +1,4 @@
-"""Many stored runs at once: what more replicas buy, and what the orchestrator needs to hold them."""
+"""Many stored runs at once: what more replicas buy, and the memory that they take."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor, wait

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable
 from random import Random
 from statistics import median
+from typing import Any
 
 from sqlalchemy import Connection, select
 
@@ -39,9 +40,11 @@ def run(options: Options) -> Figures:
 
 
 def _copy(connection: Connection, model: str, numbers: range) -> list[str]:
-    """Copies of a real run's row, with labels. Their events are left out, as no read here uses any."""
+    """Copies of a real run's row, with labels. No read here uses events, so they have none."""
     row = connection.execute(select(schema.runs).where(schema.runs.c.id == model)).one()._asdict()
-    runs = [row | {"id": secrets.token_hex(8), "created": n, "request_id": None} for n in numbers]
+    runs: list[dict[str, Any]] = [
+        row | {"id": secrets.token_hex(8), "created": n, "request_id": None} for n in numbers
+    ]
     connection.execute(schema.runs.insert(), runs)
     labels = [
         {"run_id": run["id"], "tenant": "", "created": run["created"], "key": key, "value": value}

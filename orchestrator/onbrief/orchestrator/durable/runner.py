@@ -137,12 +137,12 @@ class Runner:
                 is_over = await self._drive(live, claim)
             if not is_over:
                 await self._database.run(writing.release, run_id, claim.attempt)
+            await self._archive.tidy_if_able(run_id)
         finally:
             del self.live[run_id]
             self._archive.written_here.remove(run_id)
             self._archive.ring(run_id)
             live.ended.set()
-        await self._archive.tidy_if_able(run_id)
         return is_over
 
     async def _open(self, claim: writing.Claim) -> Driver:

@@ -27,4 +27,4 @@ REJECTED = Counter("onbrief_rejected_total", "Images that a rule or the safety g
 RUNS_WAITING = Gauge("onbrief_runs_waiting", "Stored runs with no replica, across all replicas.")
 RUNS_RESUMED = Counter("onbrief_runs_resumed_total", "Runs taken up after another replica.")
 PAUSED = Gauge("onbrief_queue_paused", "1 while an operator has paused the queue.")
-TROUBLE = Gauge("onbrief_trouble", "1 while something that the orchestrator needs fails.", ["with"])
+TROUBLE = Gauge("onbrief_trouble", "1 while something that the orchestrator needs fails.", ["part"])

@@ -1,0 +1,80 @@
+"""A run that is cut off at any point goes on from its events, and pays again for little."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from onbrief.orchestrator.driver import Driver
+from onbrief.orchestrator.past import Past
+from onbrief.orchestrator.plan import plan_run
+from onbrief.orchestrator.shelf import Shelf
+from onbrief.v1.optimizer_pb2 import SearchSettings
+from onbrief.v1.run_pb2 import RUN_STATE_SUCCEEDED, Budget
+from tests.doubles import PROFILE, World, inversion, noise, recorded, request
+
+IMAGES = 60
+TARGETS = {
+    "race": {"strategy": "race"},
+    "opt2i": {"strategy": "opt2i"},
+    "variants": {"strategy": "race", "variants": 3},
+    **{name: inversion(strategy=name, judge="vlm") for name in ("prism-duel", "prism")},
+}
+
+
+class KeepingShelf(Shelf):
+    def keep_only(self, images):
+        pass
+
+
+async def cut_off_and_resumed(fields, at_call):
+    settings = SearchSettings(duels_per_round=6)
+    plan = plan_run(request(budget=Budget(max_images=IMAGES), settings=settings, **fields), PROFILE)
+    calls, cut, shelf = Counter(), asyncio.Future(), KeepingShelf()
+
+    async def count_down(method, _):
+        calls["made"] += 1
+        if calls["made"] == at_call:
+            cut.set_result((list(events), first.calls.usage(at_worst=True), +first.calls.flying))
+            first.calls.close()
+            running.cancel()
+        await asyncio.sleep(0)
+
+    world = World(noise, count_down)
+    first = await Driver.open("run", plan, world, PROFILE, shelf=shelf)
+    events = recorded(first)
+    running = asyncio.create_task(first.run())
+    await asyncio.wait([running])
+    if not cut.done():
+        return world, first.journal.run, events, Counter()
+    history, usage, flying = cut.result()
+    second = await Driver.open("run", plan, world, PROFILE, Past(history, usage), shelf)
+    later = recorded(second)
+    await second.run()
+    return world, second.journal.run, history + later, flying
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("at_call", [1, 3, 12, 40, 75, 110, 150, 170])
+async def test_spending_is_kept_and_only_calls_in_flight_are_repeated(target, at_call):
+    world, run, events, flying = await cut_off_and_resumed(TARGETS[target], at_call)
+    assert run.state == RUN_STATE_SUCCEEDED
+    assert [event.number for event in events] == list(range(1, len(events) + 1))
+    assert world.spent["images"] <= run.usage.images <= IMAGES
+    drawn = Counter((each.prompt, each.seed) for each in world.requests["Generate"])
+    # A reply that had come but was not yet written down is in flight too.
+    assert drawn.total() - len(drawn) <= max(flying["images"], PROFILE.orchestrator.concurrency)
+    for kind in ("drawn", "scored"):
+        images = [getattr(event, kind).id for event in events if event.HasField(kind)]
+        assert len(images) == len(set(images))
+    [measuring] = [event.measuring for event in events if event.HasField("measuring")]
+    assert run.gain.challenger == measuring.challenger
+    assert sum(event.HasField("decomposed") for event in events) == (
+        "references" not in TARGETS[target]
+    )
+
+
+async def test_what_was_learned_before_the_cut_decides_the_answer():
+    _, whole, _, _ = await cut_off_and_resumed(TARGETS["race"], at_call=0)
+    _, resumed, _, _ = await cut_off_and_resumed(TARGETS["race"], at_call=115)
+    assert resumed.gain.challenger == whole.gain.challenger

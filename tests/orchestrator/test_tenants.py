@@ -1,0 +1,198 @@
+import asyncio
+
+import grpc
+import pytest
+from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
+from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
+
+from onbrief.client import Client, OnbriefError
+from onbrief.orchestrator.daybook import Daybook
+from onbrief.orchestrator.storage import spending
+from onbrief.orchestrator.storage.database import Database
+from onbrief.orchestrator.tenants import Tenants, digest
+from onbrief.rpc.errors import Reason
+from onbrief.services.profile import StorageSettings
+from onbrief.services.runtime.caller import TENANT
+from onbrief.v1.optimizer_pb2 import DESCRIPTOR
+from onbrief.v1.run_pb2 import RUN_STATE_CANCELLED, RUN_STATE_RUNNING, Budget, Usage
+from tests.doubles import BRIEF, PROFILE, World, changed, eventually, server_for, swatch
+
+RPCS = [method.name for method in DESCRIPTOR.services_by_name["OptimizerService"].methods]
+LIMITS = {
+    "a": "",
+    "b": "",
+    "root": "operator = true",
+    "small": "max_runs = 1\nrun = {max_images = 10, max_judge_calls = 10}\ndaily.max_images = 25",
+    "hasty": "calls_per_second = 2",
+}
+LABELS = {"campaign": "spring"}
+
+
+def tenants_file(path, tenants):
+    tables = (f'[tenants.{n}]\ntokens = ["{digest(n)}"]\n{own}\n' for n, own in tenants.items())
+    path.write_text("".join(tables))
+    return path
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    file = tenants_file(tmp_path_factory.mktemp("tenants") / "tenants.toml", LIMITS)
+    world, profile = World(), changed(PROFILE, orchestrator={"tenants": file})
+    world.served = set()
+
+    async def note_tenant(method, request):
+        world.served.add(TENANT.get())
+        await asyncio.sleep(
+            60 * ("endless" in getattr(request, "brief", "") and method == "Rewrite")
+        )
+
+    world.before = note_tenant
+    with server_for(world, profile=profile, is_replica=True) as world.address:
+        world.file = file
+        yield world
+
+
+@pytest.fixture(scope="module")
+def theirs(server):
+    client = Client(server.address, "a")
+    run = client.create_run("endless", "mine", labels=LABELS, strategy="opt2i")
+    assert eventually(lambda: len(client.get_run(run.id).images) == 4, 20)
+    return client.get_run(run.id)
+
+
+# For each RPC, an attempt on another's run, and what must come of it.
+ATTEMPTS = {
+    "GetRun": (lambda c, run: c.get_run(run.id), Reason.NOT_FOUND),
+    "WatchRun": (lambda c, run: next(c.watch_run(run.id)), Reason.NOT_FOUND),
+    "CancelRun": (lambda c, run: c.cancel_run(run.id), Reason.NOT_FOUND),
+    "DeleteRun": (lambda c, run: c.delete_run(run.id), Reason.NOT_FOUND),
+    "GetImage": (lambda c, run: c.get_image(run.id, run.images[0].id), Reason.NOT_FOUND),
+    "SetQueue": (lambda c, run: c.set_queue(paused=True), Reason.NOT_ALLOWED),
+    "CancelRuns": (
+        lambda c, run: c.cancel_runs(LABELS) or c.cancel_runs(tenant="a"),
+        Reason.NOT_ALLOWED,
+    ),
+    "DeleteRuns": (lambda c, run: c.delete_runs(LABELS), 0),
+    "ListRuns": (lambda c, run: list(c.list_runs(LABELS)), []),
+    "CreateRun": (lambda c, run: c.wait(c.create_run(BRIEF, "mine", max_images=2).id).brief, BRIEF),
+    # These name nothing of anybody's. Services keep their caches apart by the tenant named.
+    "Optimize": (lambda c, run: c.optimize(BRIEF, max_images=2).usage.images, 2),
+    "Score": (lambda c, run: len(c.score(BRIEF, images=[swatch("red")]).scores), 1),
+    "Compare": (
+        lambda c, run: (
+            c.compare(references=swatch("red"), a=swatch("red"), b=swatch("red")).probability_a
+        ),
+        0.5,
+    ),
+    "Diagnose": (lambda c, run: len(c.diagnose("generator").services), 1),
+    "GetTerms": (lambda c, run: c.terms().run_limit, Budget()),
+}
+
+
+@pytest.mark.parametrize("rpc", RPCS)
+def test_one_tenant_reaches_nothing_of_anothers(server, theirs, rpc):
+    attempt, expected = ATTEMPTS[rpc]
+    client = Client(server.address, "b")
+    client._connection._headers += (("onbrief-tenant", "a"),)
+    assert eventually(lambda: server.requests["Rewrite"])
+    server.served.clear()
+    try:
+        outcome = attempt(client, theirs)
+    except OnbriefError as error:
+        outcome = error.reason
+    assert outcome == expected
+    assert server.served <= {"b"}
+    after = Client(server.address, "a").get_run(theirs.id)
+    assert (after.state, after.images) == (RUN_STATE_RUNNING, theirs.images)
+
+
+@pytest.mark.parametrize("rpc", RPCS)
+@pytest.mark.parametrize("token", ["", "wrong", digest("a")])
+def test_every_rpc_needs_a_token(server, theirs, rpc, token):
+    with pytest.raises(OnbriefError) as error:
+        ATTEMPTS[rpc][0](Client(server.address, token), theirs)
+    assert error.value.code == grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_reflection_needs_a_token(server):
+    asked = iter([ServerReflectionRequest(list_services="")])
+    stub = ServerReflectionStub(grpc.insecure_channel(server.address))
+    with pytest.raises(grpc.RpcError, match="token"):
+        next(stub.ServerReflectionInfo(asked))
+
+
+def test_limits_on_a_run_on_a_day_and_on_runs_at_once(server):
+    client = Client(server.address, "small", patience=0)
+    with pytest.raises(OnbriefError, match="limit on a run's max_images is 10"):
+        client.create_run(BRIEF, max_images=11)
+    with pytest.raises(OnbriefError, match="tenant's max_judge_calls"):
+        client.score(BRIEF, images=[swatch((n, 0, 0)) for n in range(11)])
+    first = client.create_run("endless", strategy="opt2i", deadline="1h")
+    assert first.budget.max_images == 10
+    with pytest.raises(OnbriefError, match="1 runs unfinished"):
+        client.create_run(BRIEF)
+    assert eventually(lambda: len(client.get_run(first.id).images) == 4, 20)
+    assert Client(server.address, "root").cancel_runs(tenant="small") == 1
+    assert client.get_run(first.id).state == RUN_STATE_CANCELLED
+    assert [client.optimize(BRIEF).usage.images for _ in range(2)] == [10, 10]
+    for start in (client.optimize, client.create_run):
+        with pytest.raises(OnbriefError, match="daily limit of 25 images"):
+            start(BRIEF, max_images=2)
+
+
+def test_a_hasty_tenant_is_told_how_long_to_wait(server):
+    with pytest.raises(OnbriefError, match="2 calls a second"):
+        [Client(server.address, "hasty", patience=0).terms() for _ in range(50)]
+    assert Client(server.address, "hasty").terms().models
+
+
+def test_a_token_is_revoked_without_a_restart_and_a_slip_locks_nobody_out(server, monkeypatch):
+    monkeypatch.setattr("onbrief.orchestrator.tenants.RELOAD_SECONDS", 0)
+    tenants_file(server.file, LIMITS | {"brief": ""})
+    client = Client(server.address, "brief")
+    assert client.terms().models
+    server.file.write_text("[tenants")
+    assert client.terms().models
+    tenants_file(server.file, LIMITS)
+    with pytest.raises(OnbriefError, match="revoked"):
+        client.terms()
+
+
+@pytest.mark.parametrize(
+    ("limits", "said"),
+    [
+        ("daily.max_images = 5", "needs a run.max_images"),
+        ("run.max_cost = 5", "needs .prices."),
+        ("max_run = 5", "max_run"),
+        (f'[tenants.b]\ntokens = ["{digest("a")}"]', "same token"),
+        ('[tenants.b]\ntokens = ["not-a-digest"]', "tenants.b.tokens.0"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(tmp_path, limits, said):
+    with pytest.raises(OnbriefError, match=said):
+        Tenants(tenants_file(tmp_path / "tenants.toml", {"a": limits}), has_prices=False)
+
+
+async def test_a_daily_limit_holds_while_the_database_is_down(postgres, monkeypatch):
+    monkeypatch.setattr("onbrief.orchestrator.daybook.RETRY_SECONDS", 0)
+    monkeypatch.setattr("onbrief.orchestrator.daybook.today", lambda: "day")
+    database = Database(StorageSettings(database_url=postgres.new_database()))
+    database.migrate()
+    daybook = Daybook(database)
+
+    async def spend(images):
+        budget, usage = Budget(max_images=10), lambda: Usage(images=images)
+        async with daybook.setting_aside("a", {"images": 25}, budget, usage):
+            pass
+
+    await spend(8)
+    postgres.stop()
+    try:
+        await spend(8)
+        with pytest.raises(OnbriefError, match="daily limit"):
+            await spend(1)
+    finally:
+        postgres.start()
+    await daybook.catch_up()
+    total = await database.run(spending.add, "a", "day", spending.worst_of(Budget()), {})
+    assert total["images"] == 16
