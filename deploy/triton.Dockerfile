@@ -1,5 +1,8 @@
 # NVIDIA's server, with the pipeline that its Python back end runs. The pins hold NumPy below 2.
 FROM nvcr.io/nvidia/tritonserver:24.12-py3
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install --yes --no-install-recommends python3-venv && \
+    rm -rf /var/lib/apt/lists/*
 WORKDIR /source
 COPY . .
 RUN python3 -m venv /opt/venv && \

@@ -42,6 +42,7 @@ PRICES = Prices(image="0.1", judge_call="0.03", embedding="0.001", million_llm_t
 PROFILE = load_profile("demo").model_copy(
     update={"prices": PRICES, "judge": JudgeSettings(model="simulated")}
 )
+ANY_PORT = "127.0.0.1:0"
 QUOTE, TOKENS = 300, 200
 
 
@@ -293,14 +294,16 @@ STUB_MODULES = {
 
 
 @asynccontextmanager
-async def served(world, profile=PROFILE, grace=0, folder=None, is_replica=False, **addresses):
+async def served(
+    world, profile=PROFILE, grace=0, folder=None, is_replica=False, listen=ANY_PORT, **addresses
+):
     async with AsyncExitStack() as stack:
         profile = profile.storing_in(folder or Path(stack.enter_context(TemporaryDirectory())))
         for name in STUB_MODULES.keys() - addresses.keys():
             service = serving(WorldService(world, name), "127.0.0.1:0")
             addresses[name] = await stack.enter_async_context(service)
         orchestrator = Orchestrator(profile, addresses, is_replica)
-        async with serving(orchestrator, "127.0.0.1:0", grace) as address:
+        async with serving(orchestrator, listen, grace) as address:
             yield address
 
 

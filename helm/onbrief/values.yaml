@@ -82,7 +82,10 @@ vllm:
   enabled: false
   image: vllm/vllm-openai:v0.11.0
   model: OpenGVLab/InternVL3_5-8B-HF
-  arguments: [--max-model-len=16384]
+  arguments:
+    - --max-model-len=16384
+    # Cut into tiles, an image would take more tokens than a budget sets aside for it.
+    - '--mm-processor-kwargs={"crop_to_patches": false}'
   replicas: 1
   gpus: 1
   resources: {requests: {cpu: "4", memory: 32Gi}}

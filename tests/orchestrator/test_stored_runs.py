@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from onbrief.client import Client, OnbriefError
@@ -15,6 +17,7 @@ from tests.doubles import (
     slow,
     swatch,
 )
+from tests.servers import free_port
 
 
 def everything_in(folder):
@@ -132,3 +135,25 @@ def test_the_files_of_a_run_that_was_never_stored_are_swept(world, tmp_path, mon
             Client(at).create_run(references=[swatch("red")])
         assert any(tmp_path.rglob("*.png"))
         assert eventually(lambda: not any(tmp_path.rglob("*.png")))
+
+
+def test_a_watcher_goes_on_through_a_restart_and_misses_no_event(tmp_path):
+    world, listen = World(before=slow("Rewrite", 60)), f"127.0.0.1:{free_port()}"
+    with ThreadPoolExecutor() as pool, Client(listen) as client:
+        with server_for(world, folder=tmp_path, listen=listen, grace=1):
+            run_id = client.create_run(BRIEF, "mine", max_images=20).id
+            watching = pool.submit(list, client.watch_run(run_id))
+            assert eventually(lambda: world.requests["Rewrite"])
+        with server_for(World(), folder=tmp_path, listen=listen):
+            client.create_run(BRIEF, "mine", max_images=20)
+            assert watching.result(30) == list(client.watch_run(run_id))
+
+
+def test_a_store_that_stays_full_fails_the_run_before_much_is_spent(world, tmp_path, monkeypatch):
+    monkeypatch.setattr("onbrief.orchestrator.durable.scribe.STORE_PATIENCE_SECONDS", 0)
+    (tmp_path / "full").touch()
+    profile = changed(PROFILE, storage={"images_url": (tmp_path / "full").as_uri()})
+    with server_for(world, profile=profile) as at, Client(at) as client:
+        run = client.wait(client.create_run(BRIEF, max_images=100).id)
+        assert (run.error.reason, run.usage.images, list(run.images)) == (Reason.STORAGE, 3, [])
+        assert client.optimize(BRIEF, max_images=4).images

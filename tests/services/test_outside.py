@@ -95,6 +95,12 @@ async def optimize(api):
             "No model for [key]",
             None,
         ),
+        (
+            lambda: error(400, "The prompt is longer than the maximum model length of 9"),
+            Reason.TEXT_TOO_LONG,
+            "too long",
+            None,
+        ),
         (lambda: error(503, "Busy", {"retry-after": "2"}), Reason.INTERNAL, "Busy", 2),
         (
             lambda: error(400, "No", code="context_length_exceeded"),

@@ -125,7 +125,7 @@ async def test_sizes_and_negative_prompts_can_share_a_batch(small_stable_diffusi
         {"width": 1200, "height": 628},
         {"width": 728, "height": 90},
     ]
-    settings = {"steps": 2, "width": 48, "height": 48, "guidance": 200}
+    settings = {"steps": 2, "width": 48, "height": 48, "size_multiple": 8, "guidance": 200}
     async with generator(model=small_stable_diffusion, backend=backend, **settings) as channel:
         stub = GeneratorServiceStub(channel)
         drawn = await asyncio.gather(

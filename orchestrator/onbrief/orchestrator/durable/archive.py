@@ -53,9 +53,8 @@ class Archive:
             if is_over:
                 return
             if self._is_closing:
-                raise OnbriefError(
-                    Reason.NOT_READY, f"the orchestrator is shutting down; watch from event {after}"
-                )
+                message = f"the orchestrator is shutting down; watch again after event {after}"
+                raise OnbriefError(Reason.NOT_READY, message, retry_after=0)
             if len(events) < reading.EVENTS_A_READ:
                 with suppress(TimeoutError):
                     patience = None if run_id in self.written_here else POLL_SECONDS

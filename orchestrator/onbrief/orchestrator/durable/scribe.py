@@ -6,8 +6,10 @@ been taken away.
 """
 
 import asyncio
-from collections.abc import Collection
+import time
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager
+from typing import TypeVar
 
 from onbrief.rpc.errors import OnbriefError
 from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Event
@@ -18,7 +20,10 @@ from ..storage import writing
 from ..storage.files import Files
 from .archive import Archive
 
+Result = TypeVar("Result")
+
 RETRY_SECONDS = 0.5
+STORE_PATIENCE_SECONDS = 30.0
 
 
 class StoredShelf(Shelf):
@@ -31,13 +36,25 @@ class StoredShelf(Shelf):
         return self._room
 
     async def put(self, image: str, file: bytes) -> None:
-        await self._files.put(self._run_id, image, file)
+        await _patiently(lambda: self._files.put(self._run_id, image, file))
 
     async def get(self, image: str) -> bytes:
-        return await self._files.get(self._run_id, image)
+        return await _patiently(lambda: self._files.get(self._run_id, image))
 
     def keep_only(self, images: Collection[str]) -> None:
         """Nothing."""
+
+
+async def _patiently(use_store: Callable[[], Awaitable[Result]]) -> Result:
+    """The image has been paid for, so it is worth waiting for the store to come back."""
+    ends = time.monotonic() + STORE_PATIENCE_SECONDS
+    while True:
+        try:
+            return await use_store()
+        except OnbriefError:
+            if time.monotonic() > ends:
+                raise
+        await asyncio.sleep(RETRY_SECONDS)
 
 
 class Scribe:

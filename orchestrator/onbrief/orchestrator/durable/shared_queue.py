@@ -15,8 +15,12 @@ from typing import Any, ClassVar
 
 import structlog
 from dbos import DBOS, DBOSConfig, SetEnqueueOptions, SetWorkflowID
+from dbos import error as dbos_errors
+from sqlalchemy.exc import DBAPIError
 
+from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.services.profile import Profile, StorageSettings
+from onbrief.services.runtime import metrics
 
 from ..storage.database import sqlite_engine, store_folder
 from .runner import Runner
@@ -63,10 +67,9 @@ class SharedQueue:
         asyncio.get_running_loop().call_later(0.02, DBOS.wake_queue, QUEUE)
 
     async def add(self, run_id: str, tenant: str) -> None:
-        try:
+        # The run is stored already, and `reconcile` queues it if this cannot.
+        with suppress(OnbriefError, TimeoutError):
             await asyncio.wait_for(self._do(lambda: _enqueue({run_id: tenant})), PATIENCE_SECONDS)
-        except Exception as error:
-            log.warning("the run will be queued later", error=type(error).__name__)
 
     async def recover(self, replicas: Mapping[str, bool]) -> None:
         dead = [replica for replica, is_alive in replicas.items() if not is_alive]
@@ -94,7 +97,14 @@ class SharedQueue:
                 self._launch()
             work()
 
-        await self._loop.run_in_executor(self._thread, launched)
+        trouble = metrics.TROUBLE.labels("the queue")
+        try:
+            await self._loop.run_in_executor(self._thread, launched)
+        except (dbos_errors.DBOSException, DBAPIError) as error:
+            trouble.set(1)
+            log.warning("queue failed", error=str(error).partition("\n")[0])
+            raise OnbriefError(Reason.STORAGE, "the queue is unavailable") from None
+        trouble.set(0)
 
     def _launch(self) -> None:
         storage, most = self._profile.storage, self._profile.orchestrator.max_runs

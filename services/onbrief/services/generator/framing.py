@@ -15,6 +15,8 @@ from ..profile import GeneratorSettings
 # A picture is trimmed to shape while this much of it remains. Past that the subject would be lost,
 # so it is kept whole and its ground is extended.
 LEAST_KEPT = 0.75
+# What most models need their sides to be a multiple of.
+USUAL_MULTIPLE = 16
 EXTENDED = (
     "The model cannot draw this shape, so its picture is kept whole, with plain ground beside it."
 )
@@ -24,11 +26,18 @@ def nearest(shapes: Iterable[Size], wanted: Size) -> Size:
     return max(shapes, key=lambda shape: _overlap(shape, wanted))
 
 
+def listed_sizes(settings: GeneratorSettings) -> list[Size]:
+    return [Size(*map(int, size.split("x"))) for size in settings.sizes]
+
+
 def shape_to_draw(wanted: Size, usual: Size, settings: GeneratorSettings) -> Size:
     """It has the pixels of the `usual` size, which the model was trained on and is priced by."""
     if settings.sizes:
-        return nearest((Size(*map(int, size.split("x"))) for size in settings.sizes), wanted)
-    most, step = settings.max_aspect, max(settings.size_multiple, 8)
+        return nearest(listed_sizes(settings), wanted)
+    most, step = (
+        settings.max_aspect,
+        settings.size_multiple if settings.size_multiple > 1 else USUAL_MULTIPLE,
+    )
     aspect = min(max(wanted.width, wanted.height) / min(wanted), most)
     short = max(round(math.sqrt(usual.width * usual.height / aspect) / step), 1)
     long = min(round(short * aspect), math.floor(short * most))

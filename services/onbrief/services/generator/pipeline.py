@@ -2,6 +2,7 @@
 
 import inspect
 from collections import defaultdict
+from itertools import product
 from typing import Any
 
 import diffusers
@@ -18,7 +19,7 @@ from ..profile import GeneratorSettings
 from ..runtime.batcher import Checkpoint, in_what_fits
 from .drawing import ICON_MODEL, NO_NEGATIVE, Drawing, Order
 from .encodings import Encodings
-from .framing import shape_to_draw
+from .framing import listed_sizes, shape_to_draw
 from .icons.catalog import WEIGHTS
 from .icons.pipeline import IconPipeline
 
@@ -36,16 +37,16 @@ class Pipeline:
         self._pipeline.to(inference.device()).set_progress_bar_config(disable=True)
         self._settings = settings
         self._parameters = inspect.signature(self._pipeline.__call__).parameters
+        # Such as Qwen-Image, which has another name for guidance and needs a negative prompt for it.
+        true_scale = self._parameters.get("true_cfg_scale")
+        self._guides_truly = bool(true_scale and true_scale.default > 1)
         self._options = self._accepted_options(settings)
         self._tokenizer, most = self._longest_reader()
         self._max_prompt_tokens = settings.max_prompt_tokens or most
         self._encodings = Encodings(self._pipeline, settings.cache_mb / 4)
         _accelerate(self._pipeline, settings)
         if settings.compile or inference.device().type == "cuda":
-            # Each size of batch compiles and captures on first use, and no caller should wait.
-            for size in range(1, settings.max_batch + 1) if settings.compile else [1]:
-                for _ in range(WARM_UPS):
-                    self.draw([Order("a", seed) for seed in range(size)], lambda: None)
+            self._warm_up()
 
     def draw(self, orders: list[Order], checkpoint: Checkpoint) -> list[Drawing | OnbriefError]:
         outcomes: dict[Order, Drawing | OnbriefError] = {}
@@ -61,6 +62,17 @@ class Pipeline:
                 outcomes[order] = Drawing(_to_pixels(image), self.model, self._note(order))
         return [outcomes[order] for order in orders]
 
+    def _warm_up(self) -> None:
+        """Each batch size and shape compiles and captures on first use, and no caller should wait.
+
+        After a second shape the compiled code takes any, which then only has to be captured.
+        """
+        settings = self._settings
+        sizes = [None, *(listed_sizes(settings) or [Size(4, 3)])] if settings.compile else [None]
+        for size, count in product(sizes, range(settings.max_batch if settings.compile else 1)):
+            for _ in range(WARM_UPS):
+                self.draw([Order("a", seed, size=size) for seed in range(count + 1)], lambda: None)
+
     def _shape(self, order: Order) -> Size | None:
         if not order.size or "width" not in self._parameters:
             return None
@@ -70,7 +82,15 @@ class Pipeline:
         settings, pipeline = self._settings, self._pipeline
         if settings.width and settings.height:
             return Size(settings.width, settings.height)
-        latent = getattr(pipeline, "default_sample_size", None) or pipeline.unet.config.sample_size
+        denoiser = _denoiser(pipeline)
+        latent = getattr(pipeline, "default_sample_size", None) or denoiser.config.get(
+            "sample_size"
+        )
+        if not isinstance(latent, int):
+            raise OnbriefError(
+                Reason.INVALID_PROFILE,
+                "to draw at a size, give the profile's [generator] width and height",
+            )
         return Size(*[latent * pipeline.vae_scale_factor] * 2)
 
     def _steers(self, order: Order) -> bool:
@@ -78,7 +98,8 @@ class Pipeline:
         if not order.negative_prompt or "negative_prompt" not in self._parameters:
             return False
         name = "true_cfg_scale" if "true_cfg_scale" in self._parameters else "guidance_scale"
-        return bool(self._options.get(name, self._parameters[name].default) > 1)
+        is_distilled = _denoiser(self._pipeline).config.get("time_cond_proj_dim")
+        return self._options.get(name, self._parameters[name].default) > 1 and not is_distilled
 
     def _note(self, order: Order) -> str:
         own = getattr(self._pipeline, "note", lambda _: "")(order.prompt)
@@ -93,8 +114,8 @@ class Pipeline:
         options: dict[str, object] = dict(self._options)
         if shape := self._shape(orders[0]):
             options |= shape._asdict()
-        if self._steers(orders[0]):
-            options["negative_prompt"] = [order.negative_prompt for order in orders]
+        if self._guides_truly or self._steers(orders[0]):
+            options["negative_prompt"] = [order.negative_prompt or " " for order in orders]
         if "callback_on_step_end" in self._parameters:
             options["callback_on_step_end"] = after_step
         return self._pipeline(
@@ -107,6 +128,8 @@ class Pipeline:
 
     def _accepted_options(self, settings: GeneratorSettings) -> dict[str, float]:
         options = call_options(settings)
+        if self._guides_truly and "guidance_scale" in options:
+            options["true_cfg_scale"] = options.pop("guidance_scale")
         if refused := sorted(options.keys() - self._parameters.keys()):
             raise OnbriefError(
                 Reason.INVALID_PROFILE,
@@ -152,11 +175,15 @@ def _load(settings: GeneratorSettings) -> tuple[Model, Any]:
     )
 
 
-def _accelerate(pipeline: Any, settings: GeneratorSettings) -> None:
+def _denoiser(pipeline: Any) -> Any:
     parts = pipeline.components
-    denoiser = next(
+    return next(
         (parts[name] for name in ("transformer", "unet", "denoiser") if name in parts), None
     )
+
+
+def _accelerate(pipeline: Any, settings: GeneratorSettings) -> None:
+    parts, denoiser = pipeline.components, _denoiser(pipeline)
     # Convolutions are quicker with the channels innermost.
     for name in parts.keys() & {"unet", "vae"}:
         parts[name].to(memory_format=torch.channels_last)

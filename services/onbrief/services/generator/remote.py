@@ -15,7 +15,7 @@ from ..endpoint import Endpoint
 from ..images import read_image
 from ..profile import GeneratorSettings
 from .drawing import NO_NEGATIVE, Drawing, Order
-from .framing import nearest, shape_to_draw
+from .framing import listed_sizes, nearest, shape_to_draw
 
 GEMINI_SHAPES = [
     Size(*map(int, shape.split(":")))
@@ -86,7 +86,9 @@ class GeminiImages(RemoteBackend):
     key_header = "x-goog-api-key"
 
     def _request(self, order: Order) -> tuple[str, dict[str, Any]]:
-        shape = "{}:{}".format(*nearest(GEMINI_SHAPES, order.size or self._usual))
+        # Some of its models have more shapes, which a profile lists as in "8x1".
+        shapes = listed_sizes(self._settings) or GEMINI_SHAPES
+        shape = "{}:{}".format(*nearest(shapes, order.size or self._usual))
         return f"models/{self._settings.model}:generateContent", {
             "contents": [{"parts": [{"text": order.prompt}]}],
             "generationConfig": {

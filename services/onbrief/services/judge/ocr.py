@@ -53,5 +53,6 @@ def _engine() -> Any:
             "Global.use_cls": False,
             # By default a banner is enlarged until its short side is 736, which takes seconds.
             "Det.limit_type": "max",
+            "Det.limit_side_len": LONGEST_SIDE + 2 * MARGIN,
         }
     )

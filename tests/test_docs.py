@@ -1,0 +1,76 @@
+"""The docs' examples, run as they are written."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.doubles import server_for, swatch
+from tests.servers import program
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Those that serve, build, install or measure are run by tests and benchmarks of their own.
+ELSEWHERE = re.compile(r"(?m)^(make|helm|onbrief (serve|bench)|source|python -m|npm|grpcurl)\b")
+
+
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text())
+
+
+def run(command, example, address, folder):
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    done = subprocess.run(
+        [*command, example.replace("127.0.0.1:7050", address)],
+        cwd=folder,
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, f"{example}\n{done.stderr}"
+    return done.stdout
+
+
+def test_the_same_call_from_python_grpcurl_and_generated_stubs(world, tmp_path):
+    page, shell = ROOT / "docs/client.md", ["bash", "-ec"]
+    [python], [grpcurl, generate], [script] = (
+        blocks(page, each) for each in ("python", "sh", "js")
+    )
+    for needed in ("grpcurl", "npm"):
+        program(needed)
+    shutil.copytree(ROOT / "protos", tmp_path / "protos")
+    with server_for(world) as address:
+        assert "95% interval" in run([sys.executable, "-c"], python, address, tmp_path)
+        run(shell, grpcurl + generate, address, tmp_path)
+        assert run(["node", "--input-type=module", "-e"], script, address, tmp_path).endswith(
+            " 300\n"
+        )
+    assert '"width": 300' in (tmp_path / "run.json").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_command_runs_on_the_demos_models(page, world, tmp_path):
+    for name in ("ad.png", "first.png", "second.png", "front.jpg", "side.jpg"):
+        (tmp_path / name).write_bytes(swatch("red"))
+    usable = [re.sub(r"(?m)^(source|onbrief serve).*\n", "", each) for each in blocks(page, "sh")]
+    with server_for(world) as address:
+        for example in usable:
+            if not ELSEWHERE.search(example):
+                run(["bash", "-ec"], example, address, tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_link_leads_somewhere(page):
+    for file, _, anchor in (
+        link.partition("#") for link in re.findall(r"\]\((.*?)\)", page.read_text())
+    ):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
