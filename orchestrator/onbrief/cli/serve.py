@@ -1,5 +1,6 @@
 """onbrief serve"""
 
+import gc
 import os
 import re
 import signal
@@ -91,6 +92,8 @@ async def _until_signalled(hosted: AbstractAsyncContextManager[str], host: str, 
     with monitored(host, port, token) as metrics, suppress(asyncio.CancelledError):
         structlog.get_logger().info("metrics", address=metrics)
         async with hosted as address:
+            # A full collection would otherwise walk every library's objects while callers wait.
+            gc.freeze()
             typer.echo(f"Serving on {address}")
             await asyncio.Event().wait()
 

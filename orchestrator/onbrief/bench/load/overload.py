@@ -1,6 +1,7 @@
 """Deadline-bound calls that arrive at random, whether or not earlier ones have been answered."""
 
 import asyncio
+import gc
 import time
 from random import Random
 from statistics import fmean
@@ -19,13 +20,17 @@ from ..deployment import Deployment
 from ..options import Figures, Options
 from ..paced import Speed
 
-GENERATOR = Speed(seconds=0.1, slots=4)
+GENERATOR = Speed(seconds=0.1, slots=2)
 OTHERS = {"judge": Speed(0.03, 8), "embedder": Speed(0.005, 8), "proposer": Speed(0.1, 16)}
-IMAGES, DEADLINE_SECONDS = 4, 2.0
-# In calls a second.
-CAPACITY = GENERATOR.slots / GENERATOR.seconds / IMAGES
-# Of capacity: the loads among which the peak is looked for.
-LOADS = (0.8, 1.0, 1.25)
+DEADLINE_SECONDS = 2.0
+# The first cannot do with less, so its capacity is exact. A search can answer with fewer images.
+KINDS = {
+    "": OptimizeRequest(strategy="best-of-n", budget=Budget(max_images=1)),
+    "search_": OptimizeRequest(budget=Budget(max_images=4)),
+}
+# Of capacity: the other loads among which the peak is looked for.
+LOADS = (0.8, 1.0, 1.5, 3.0)
+SECONDS_A_LOAD = 20
 
 
 class Answer(NamedTuple):
@@ -45,13 +50,28 @@ class Answer(NamedTuple):
 
 
 def run(options: Options) -> Figures:
-    calls = 200 if options.quick else 2000
-    with Deployment(options.profile.storage.folder / "overload") as deployment:
+    # The callers' own pauses would be counted against the server.
+    gc.freeze()
+    return {
+        kind + name: figure
+        for kind, request in KINDS.items()
+        for name, figure in _measure(request, options).items()
+    }
+
+
+def _measure(request: OptimizeRequest, options: Options) -> Figures:
+    images, share = request.budget.max_images, 0.1 if options.quick else 1
+    capacity = GENERATOR.slots / GENERATOR.seconds / images
+    with Deployment(options.profile.storage.folder / f"overload-{images}") as deployment:
         deployment.start_services(generator=[GENERATOR], **{n: [s] for n, s in OTHERS.items()})
         address = deployment.start_orchestrator().address
+
+        def offer(load: float, calls: float) -> tuple[list[Answer], float]:
+            return asyncio.run(_offer(address, request, load * capacity, int(calls * share)))
+
         # The overload comes first, so that it meets a server that has learned nothing.
-        answers, rate = asyncio.run(_offer(address, 2 * CAPACITY, calls))
-        gentler = [asyncio.run(_offer(address, load * CAPACITY, calls // 8)) for load in LOADS]
+        answers, rate = offer(2, 2000)
+        others = [offer(load, load * capacity * SECONDS_A_LOAD) for load in LOADS]
         receipts = deployment.receipts()
     admitted = [answer for answer in answers if not answer.is_refusal]
     refusals = [1000 * answer.seconds for answer in answers if answer.is_refusal] or [np.nan]
@@ -60,19 +80,23 @@ def run(options: Options) -> Figures:
         "calls": len(answers),
         "admitted": len(admitted),
         "on_time": fmean(answer.is_useful for answer in admitted),
-        "overspent": sum(receipts[run.id, "Generate"] > IMAGES for run in runs),
+        "overspent": sum(receipts[run.id, "Generate"] > images for run in runs),
         "useful_a_second": rate,
-        "useful_share_of_peak": rate / max(rate, *(own for _, own in gentler)),
-        "useful_share_of_capacity": rate / CAPACITY,
-        "images_a_call": fmean(run.usage.images for run in runs),
+        "useful_share_of_peak": rate / max(rate, *(own for _, own in others)),
+        "useful_share_of_capacity": rate / capacity,
+        "judged_images_a_call": fmean(
+            sum(image.HasField("score") for image in run.images) for run in runs
+        ),
         "refusal_ms_median": float(np.median(refusals)),
         "refusal_ms_p99": float(np.quantile(refusals, 0.99)),
         "refusal_ms_most": max(refusals),
-        "refused_below_capacity": fmean(answer.is_refusal for answer in gentler[0][0]),
+        "refused_below_capacity": fmean(answer.is_refusal for answer in others[0][0]),
     }
 
 
-async def _offer(address: str, rate: float, calls: int) -> tuple[list[Answer], float]:
+async def _offer(
+    address: str, template: OptimizeRequest, rate: float, calls: int
+) -> tuple[list[Answer], float]:
     """Also returns the useful answers a second."""
     chance, tasks = Random(0), []
     async with grpc.aio.insecure_channel(address, CHANNEL_OPTIONS) as channel:
@@ -80,7 +104,8 @@ async def _offer(address: str, rate: float, calls: int) -> tuple[list[Answer], f
         stub = OptimizerServiceStub(channel)
 
         async def call(number: int) -> Answer:
-            request = OptimizeRequest(brief=f"thing {number}", budget=Budget(max_images=IMAGES))
+            request = OptimizeRequest(brief=f"thing {number}")
+            request.MergeFrom(template)
             sent = time.monotonic()
             try:
                 run = await stub.Optimize(request, timeout=DEADLINE_SECONDS)

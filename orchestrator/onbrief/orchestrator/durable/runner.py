@@ -28,8 +28,8 @@ RETRY_SECONDS = 1.0
 # After two crashes a run is suspect, and suspects go one at a time, so that the blame for the
 # next crash falls on the right one.
 SUSPECT_AFTER, FAIL_AFTER = 2, 4
-# What an image takes while it is received, stored and sent on to the judges.
-MEGABYTES_AN_IMAGE = 4
+# What an image of 1024x1024 takes while it is received, stored and sent on to the judges.
+MEGABYTES_AN_IMAGE = 8
 # How long calls under way get to finish, so that the next replica need not pay for them again.
 HANDOVER_SECONDS = 10.0
 # A run waits these out before it begins.

@@ -37,7 +37,7 @@ class Pipeline:
         self._pipeline.to(inference.device()).set_progress_bar_config(disable=True)
         self._settings = settings
         self._parameters = inspect.signature(self._pipeline.__call__).parameters
-        # Such as Qwen-Image, which has another name for guidance and needs a negative prompt for it.
+        # Qwen-Image has another name for guidance, and needs a negative prompt for it.
         true_scale = self._parameters.get("true_cfg_scale")
         self._guides_truly = bool(true_scale and true_scale.default > 1)
         self._options = self._accepted_options(settings)
