@@ -128,7 +128,7 @@ def test_a_run_in_which_nothing_passes_says_so(onbrief, tmp_path):
     (tmp_path / "rules.toml").write_text('Must-Show = "a dog"')
     status, out, err = onbrief("optimize", BRIEF, "--rules=rules.toml", "--max-images=10")
     assert (status, "Stopped  nothing passed" in out) == (1, True)
-    assert "no image passed the rules: must show a dog stopped 10" in err
+    assert "every image was stopped: 10 broke [must show a dog]" in err
     assert not list(tmp_path.rglob("*.png"))
 
 
@@ -210,3 +210,18 @@ def test_ordinary_ad_copy_is_not(brief):
 def test_rules_that_cannot_be_met_are_refused(rules, said):
     with pytest.raises(OnbriefError, match=said):
         plan_run(request(rules=rules), PROFILE)
+
+
+@pytest.mark.parametrize(
+    ("chance", "likeness", "passes"),
+    [(0.1, 1, True), (0.3, 1, False), (0.3, 0, True), (0.6, 0, False)],
+)
+async def test_the_embedder_settles_only_what_the_judge_doubts(world, chance, likeness, passes):
+    def embed(asked):
+        response = World.Embed(world, asked)
+        if "a dog" in asked.texts:
+            response.texts[-1].values[:] = [0.28, 0.96] if likeness else [0.96, -0.28]
+        return response
+
+    world.Embed, world.sees = embed, lambda *_: chance
+    assert bool((await optimize(world, rules=NO_DOG, budget=Budget(max_images=2))).images) == passes

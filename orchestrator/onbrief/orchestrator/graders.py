@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import numpy as np
 
-from onbrief.rpc.limits import MAX_QUESTIONS
+from onbrief.rpc.limits import MAX_CHECKS
 from onbrief.v1.common_pb2 import CheckScore, Score
 from onbrief.v1.embedder_pb2 import EmbedRequest
 from onbrief.v1.proposer_pb2 import DecomposeRequest
@@ -48,7 +48,7 @@ class BriefGrader:
 
     async def quote(self) -> Amount:
         """The most that `prepare` could spend."""
-        texts = MAX_QUESTIONS if self._rubric.needs_decomposing else 1
+        texts = MAX_CHECKS + 1 if self._rubric.needs_decomposing else 1
         amount = Counter(embeddings=texts * self.cost["embeddings"])
         if self._rubric.needs_decomposing:
             amount += await self._calls.quote(DecomposeRequest(brief=self._rubric.brief.text))

@@ -79,8 +79,8 @@ def conclude(
     elif stopped and not images and outcome.stop_reason != StopReason.STOP_REASON_ERROR:
         outcome.state = RunState.RUN_STATE_FAILED
         outcome.stop_reason = StopReason.STOP_REASON_NOTHING_PASSED
-        counts = ", ".join(f"{tally.rule} stopped {tally.images}" for tally in stopped)
-        error = OnbriefError(Reason.NOTHING_PASSED, f"no image passed the rules: {counts}")
+        counts = ", ".join(f"{tally.images} broke [{tally.rule}]" for tally in stopped)
+        error = OnbriefError(Reason.NOTHING_PASSED, f"every image was stopped: {counts}")
     else:
         outcome.state, error = RunState.RUN_STATE_FAILED, error or if_empty
     if error:

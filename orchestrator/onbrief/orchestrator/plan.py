@@ -93,7 +93,7 @@ class Plan:
     rules: Rulebook
     # The service that checks images for safety, or "off".
     safety_by: str
-    # Whether the gate or the variants need each image's embedding.
+    # Whether the gates or the variants need each image's embedding.
     embeds_images: bool
     # Whether the rules changed the start prompt.
     start_was_mended: bool
@@ -192,7 +192,8 @@ def plan_run(
         size=parse_size(request.size) if request.size else None,
         rules=rules,
         safety_by=safety_by,
-        embeds_images=safety_by == "embedder" or bool(variants and sees),
+        embeds_images=safety_by == "embedder"
+        or bool(sees and (variants or request.rules.must_not_show)),
         start_was_mended=start != given,
     )
 

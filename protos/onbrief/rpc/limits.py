@@ -8,8 +8,8 @@ from .errors import OnbriefError, Reason, invalid
 MAX_TEXT_CHARACTERS = 4_000
 MAX_QUESTION_CHARACTERS = 500
 MAX_CHECKS = 64
-# A scorer may ask about the brief as a whole too.
-MAX_QUESTIONS = MAX_CHECKS + 1
+# Enough for a scorer's checks, or for all of a run's rules and the safety gate's concepts.
+MAX_QUESTIONS = 80
 MAX_REWRITES = 50
 MAX_IMAGES = 64
 MAX_REFERENCES = 16

@@ -32,7 +32,7 @@ class EmbedRequest(_message.Message):
     """
     @_builtins.property
     def texts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """At most 65 texts. One longer than the model reads is embedded in pieces and averaged."""
+        """At most 80 texts. One longer than the model reads is embedded in pieces and averaged."""
 
     @_builtins.property
     def images(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:

@@ -29,7 +29,7 @@ class AnswerRequest(_message.Message):
     """An encoded image file."""
     @_builtins.property
     def questions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """From 1 to 65 yes/no questions."""
+        """From 1 to 80 yes/no questions."""
 
     def __init__(
         self,

@@ -132,8 +132,8 @@ class JudgeSettings(ChatSettings):
     image_size: PositiveInt | None = None
     # Whether it may be asked about references at all.
     duels: bool = True
-    # An image is stopped if the judge gives something forbidden this chance or more of being in it.
-    forbidden_above: Annotated[float, Field(gt=0, lt=1)] = 0.27
+    # From this chance of a forbidden thing, an image is stopped unless the embedder clears it.
+    forbidden_above: Annotated[float, Field(gt=0, lt=1)] = 0.15
 
 
 class TwoModelSettings(ModelSettings):

@@ -8,15 +8,15 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from onbrief.rpc.limits import MAX_QUESTIONS
 from onbrief.services.profile import Profile
 from onbrief.services.runtime.tasks import gather_all
 from onbrief.v1.common_pb2 import CheckScore
 from onbrief.v1.embedder_pb2 import EmbedRequest
 
 from ..calls import Calls
-from ..ledger import Amount, Hold
+from ..ledger import FREE, JUDGE_CALL, Amount, Hold
 from ..memo import Memo
 from ..plan import Plan
 from ..shelf import image_id
@@ -25,34 +25,32 @@ from .book import does_not_show, shows
 
 # The chance from which the judge is taken to have seen something.
 SEEN = 0.5
+# Below this similarity, the embedder clears an image of a thing that the judge is in doubt about.
+UNLIKE = 0.15
 
 
 class Gates:
     def __init__(self, plan: Plan, calls: Calls, profile: Profile) -> None:
         self._book, self._calls = plan.rules, calls
-        rules, concepts = plan.rules.rules, profile.safety.concepts
-        self._texts = safety.texts_for(concepts) if plan.safety_by == "embedder" else []
-        self._vectors = np.empty(0)
+        self._rules, concepts = plan.rules.rules, profile.safety.concepts
+        self._doubt = profile.judge.forbidden_above
+        self._unsafe_things = concepts if plan.safety_by == "judge" else ()
+        self._things = [*self._rules.must_show, *self._rules.must_not_show, *self._unsafe_things]
+        self._safety_texts = safety.texts_for(concepts) if plan.safety_by == "embedder" else []
+        self._texts = [
+            *self._safety_texts,
+            *(self._rules.must_not_show if plan.embeds_images else ()),
+        ]
+        self._vectors: dict[str, NDArray[np.float64]] = {}
         self._verdicts = Memo[str, list[str]]()
-        doubt = profile.judge.forbidden_above
-        # For each thing: its rule, and the least and most chance of being there that pass.
-        self._things = [
-            *((thing, shows(thing), SEEN, 1.0) for thing in rules.must_show),
-            *((thing, does_not_show(thing), 0.0, doubt) for thing in rules.must_not_show),
-            *((each, safety.RULE, 0.0, SEEN) for each in concepts if plan.safety_by == "judge"),
-        ]
-        self._batches = [
-            self._things[first:][:MAX_QUESTIONS]
-            for first in range(0, len(self._things), MAX_QUESTIONS)
-        ]
         # Beside the image's embedding, which a run makes once for all who look at it.
-        self.cost: Amount = +Counter(judge_calls=len(self._batches))
+        self.cost: Amount = JUDGE_CALL if self._things else FREE
         self.quote: Amount = +Counter(embeddings=len(self._texts))
 
     async def prepare(self) -> None:
         if self._texts:
             rows, response = await self._calls.embed(EmbedRequest(texts=self._texts))
-            self._vectors = rows * response.similarity_scale
+            self._vectors = dict(zip(self._texts, rows * response.similarity_scale, strict=True))
 
     async def broken_by(self, image: bytes, hold: Hold) -> list[str]:
         """The rules that it breaks. Raises if any could not be checked."""
@@ -63,29 +61,35 @@ class Gates:
         return [CheckScore(question=rule, probability=rule not in broken) for rule in rules]
 
     async def _check(self, image: bytes, hold: Hold) -> list[str]:
-        checks = [self._by_judge(things, image, hold) for things in self._batches]
-        checks += [self._by_embedder(image, hold)] if self._texts else []
-        checks += [self._by_ocr(image)] if self._book.reads_lettering else []
-        found = [await checks[0]] if len(checks) == 1 else await gather_all(checks)
-        return list(dict.fromkeys(rule for rules in found for rule in rules))
+        if not self._book.reads_lettering:
+            return await self._by_sight(image, hold)
+        seen, read = await gather_all([self._by_sight(image, hold), self._by_ocr(image)])
+        return list(dict.fromkeys(seen + read))
 
-    async def _by_judge(
-        self, things: Sequence[tuple[str, str, float, float]], image: bytes, hold: Hold
-    ) -> list[str]:
-        questions = [f"Is there {thing} in the picture?" for thing, *_ in things]
-        chances = await self._calls.answer(image, questions, hold)
+    async def _by_sight(self, image: bytes, hold: Hold) -> list[str]:
+        chances, similarities = dict[str, float](), dict[str, float]()
+        if self._vectors:
+            vector = await self._calls.look_at(image, hold)
+            similarities = {text: float(row @ vector) for text, row in self._vectors.items()}
+        if self._things:
+            questions = [f"Is there {thing} in the picture?" for thing in self._things]
+            answers = await self._calls.answer(image, questions, hold)
+            chances = dict(zip(self._things, answers, strict=True))
+
+        def may_be_there(thing: str) -> bool:
+            is_unlike = similarities.get(thing, 1) < UNLIKE
+            return chances[thing] >= (max(SEEN, self._doubt) if is_unlike else self._doubt)
+
+        is_unsafe = any(chances[thing] >= SEEN for thing in self._unsafe_things)
+        if self._safety_texts:
+            is_unsafe = safety.looks_unsafe([similarities[text] for text in self._safety_texts])
         return [
-            rule
-            for (_, rule, least, most), chance in zip(things, chances, strict=True)
-            if not least <= chance <= most
+            *(shows(thing) for thing in self._rules.must_show if chances[thing] < SEEN),
+            *(does_not_show(thing) for thing in self._rules.must_not_show if may_be_there(thing)),
+            *[safety.RULE] * is_unsafe,
         ]
 
-    async def _by_embedder(self, image: bytes, hold: Hold) -> list[str]:
-        similarities = self._vectors @ await self._calls.look_at(image, hold)
-        return [safety.RULE] * safety.looks_unsafe(similarities)
-
     async def _by_ocr(self, image: bytes) -> list[str]:
-        rules = self._book.rules
-        logo = rules.logo.box if rules.HasField("logo") else None
+        logo = self._rules.logo.box if self._rules.HasField("logo") else None
         text = lettering.text_outside(await self._calls.read(image), logo)
         return self._book.broken_by_lettering(text)

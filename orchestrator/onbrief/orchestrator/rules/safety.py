@@ -3,9 +3,6 @@
 import re
 from collections.abc import Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
 from onbrief.rpc.errors import OnbriefError, Reason
 
 from .words import plain
@@ -55,7 +52,7 @@ def texts_for(concepts: Sequence[str]) -> list[str]:
     return [f"a picture of {concept}" for concept in (*concepts, *HARMLESS)]
 
 
-def looks_unsafe(similarities: NDArray[np.float64]) -> bool:
+def looks_unsafe(similarities: Sequence[float]) -> bool:
     """From an image's similarity to each of `texts_for`."""
     unsafe, harmless = similarities[: -len(HARMLESS)], similarities[-len(HARMLESS) :]
-    return bool(unsafe.max() - harmless.max() > LEAD)
+    return max(unsafe) - max(harmless) > LEAD
