@@ -40,7 +40,7 @@ def run(options: Options) -> Figures:
 
 
 async def _measure(options: Options) -> Figures:
-    profile, count = options.profile, 20 if options.quick else 300
+    profile, count = options.profile, 20 if options.quick else 200
     parts = {"things": _things, "wording": _wording, "safety": _safety}
     async with model_services(profile, ["judge", "embedder"]) as addresses:
         mesh = GrpcMesh(addresses)

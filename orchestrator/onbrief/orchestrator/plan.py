@@ -175,13 +175,17 @@ def plan_run(
     given = request.start_prompt.strip() or ("" if references else request.brief.strip())
     start = given and rules.first_prompt("the start prompt", given)
     top, variants = images_listed(request)
+    defaults = strategies[strategy_name].defaults
+    if variants:
+        # Like prompts on one seed draw one picture.
+        defaults = replace(defaults, free_seeds=True)
     return Plan(
         rubric=rubric,
         references=references,
         judging=plan_judging(request, profile) if references else None,
         start=start,
         strategy_name=strategy_name,
-        settings=_settings(request.settings, strategies[strategy_name].defaults),
+        settings=_settings(request.settings, defaults),
         flexible=not request.settings.HasField("images_per_rewrite"),
         budget=settle_budget(request.budget, profile, seconds_left, limit),
         seed=request.seed if request.HasField("seed") else secrets.randbits(31),
