@@ -9,7 +9,7 @@ IMAGES := orchestrator=cluster generator=generator+api+cluster judge=judge+api+c
 	embedder=embedder+api+cluster proposer=proposer+api+cluster trial=all
 export PATH := $(PATH):$(CURDIR)/.venv/tools/bin
 
-.PHONY: install demo test lint protos lock tools images cluster-test
+.PHONY: install demo test lint protos lock tools images push cluster-test
 
 install: .venv/installed
 
@@ -57,6 +57,9 @@ images:
 			--target $$([ $$name = trial ] && echo trial || echo service) \
 			--build-arg EXTRAS=$$(echo $${image#*=} | tr + ,) .; done
 	docker build --file deploy/triton.Dockerfile --tag $(REGISTRY)/onbrief-triton:$(TAG) .
+
+push: images
+	set -e; for image in $(IMAGES) triton; do docker push $(REGISTRY)/onbrief-$${image%=*}:$(TAG); done
 
 # Pins what .venv holds. Local version labels such as +cpu would tie the pins to one machine.
 lock:

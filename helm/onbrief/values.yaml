@@ -1,5 +1,5 @@
 image:
-  # Where `make images` pushed onbrief-orchestrator and the rest, such as registry.example.com/ads.
+  # Where `make push` put onbrief-orchestrator and the rest, such as registry.example.com/ads.
   registry: ""
   # Default: the chart's appVersion.
   tag: ""
@@ -23,6 +23,11 @@ tenants:
 # RELEASE-orchestrator too. Default: a generated one.
 tlsSecret: ""
 serviceType: ClusterIP
+# For the public API's Service, such as those that make a load balancer internal.
+serviceAnnotations: {}
+podAnnotations: {}
+# Off, the chart uses Secrets of the same names that you keep, as with Argo CD.
+generateSecrets: true
 
 storage:
   # A Secret with ONBRIEF_STORAGE__DATABASE_URL, and any AWS_* variables that the bucket needs.
@@ -39,7 +44,8 @@ storage:
   # For the orchestrator's ServiceAccount, such as a role that may use the bucket.
   serviceAccountAnnotations: {}
 
-# A service is scaled to keep `workPerPod` calls, or runs, waiting or running on each pod.
+# A service is scaled to keep `workPerPod` calls, or runs, waiting or running on each pod. Each also
+# takes a `nodeSelector` and `tolerations`.
 services:
   orchestrator:
     minReplicas: 2

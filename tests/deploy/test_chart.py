@@ -1,5 +1,6 @@
 """What the chart renders. tests/cluster runs it."""
 
+import json
 import subprocess
 from base64 import b64decode
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 import yaml
 
 from onbrief.orchestrator.tenants import Tenants
-from onbrief.services.profile import load_profile
+from onbrief.services.profile import Profile, load_profile
 from tests.servers import program
 
 ROOT = Path(__file__).parents[2]
@@ -107,11 +108,36 @@ def test_gpus_go_to_the_containers_that_hold_models(setup, holders):
         ("services.judge.replica=3", "replica"),
         ("storage.bundled=false", "storage.bundled"),
         ("autoscaling.kind=hpa", "needs monitoring.enabled"),
+        ("autoscaling.kind=hpa,monitoring.enabled=true,services.judge.minReplicas=9", "above"),
+        ("settings.generator.step=3", "step"),
+        ("tenants.admin.daily.max_images=5", "needs a run.max_images"),
+        ("tenants.admin.daily.max_images=5,tenants.admin.run.max_images=6", "no larger"),
     ],
 )
 def test_a_mistake_in_the_values_stops_the_install(change, said):
     done = helm("trial", change)
     assert (done.returncode, said in done.stderr) == (1, True)
+
+
+def test_the_schema_knows_every_setting():
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    for name, section in schema["properties"]["settings"]["properties"].items():
+        known = Profile.model_fields[name].annotation.model_fields
+        assert set(section["propertyNames"]["enum"]) == set(known)
+
+
+def test_a_platform_can_place_and_annotate_pods_and_keep_its_own_secrets():
+    objects = rendered(
+        "production",
+        "gpuNodes.nodeSelector.pool=gpu,services.generator.nodeSelector.pool=large",
+        "podAnnotations.team=ads,serviceAnnotations.internal=yes,generateSecrets=false",
+    )
+    pools = [pods(objects)[f"a-{name}"]["nodeSelector"]["pool"] for name in ("generator", "judge")]
+    assert pools == ["large", "gpu"]
+    template = objects["Deployment", "a-judge"]["spec"]["template"]
+    assert template["metadata"]["annotations"]["team"] == "ads"
+    assert objects["Service", "a-orchestrator"]["metadata"]["annotations"] == {"internal": "yes"}
+    assert "Secret" not in {kind for kind, _ in objects}
 
 
 def test_each_alert_is_tested_and_has_a_runbook_entry():

@@ -70,6 +70,9 @@ livenessProbe:
 {{- $isRemote := or $hasTriton $usesVllm (eq $values.profile "api") (dig $name "base_url" "" $values.settings) }}
 {{- $endpointsSeconds := 5 -}}
 terminationGracePeriodSeconds: {{ add $values.graceSeconds 25 }}
+{{- with pick $own "nodeSelector" "tolerations" }}
+{{ toYaml . }}
+{{- end }}
 containers:
   - name: {{ $name }}
     image: {{ include "onbrief.image" . }}

@@ -41,7 +41,8 @@ imagePullSecrets:
 {{/*
 A Deployment with its Service, disruption budget and network policy. Takes what onbrief.pod does, and:
 port; replicas, unless an autoscaler owns them; callers, as components; and optionally service (more
-of its spec), ingress (more rules), checksum (of what restarts it) and alone (never two at once).
+of its spec), annotations (the Service's), ingress (more rules), checksum (of what restarts it) and
+alone (never two at once).
 */}}
 {{- define "onbrief.workload" -}}
 {{- $root := .root }}
@@ -69,9 +70,7 @@ spec:
     metadata:
       labels:
         {{- include "onbrief.selector" $self | nindent 8 }}
-      {{- with .checksum }}
-      annotations: {checksum/settings: {{ . }}}
-      {{- end }}
+      annotations: {{ merge (dict "checksum/settings" (.checksum | default "")) $root.Values.podAnnotations | toJson }}
     spec:
       {{- include "onbrief.pod" . | nindent 6 }}
       topologySpreadConstraints:
@@ -86,6 +85,9 @@ apiVersion: v1
 kind: Service
 metadata:
   {{- include "onbrief.metadata" $self | nindent 2 }}
+  {{- with .annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 spec:
   {{- with .service }}
   {{- toYaml . | nindent 2 }}

@@ -4,6 +4,9 @@
 {{- $behavior := dict "scaleDown" (dict "stabilizationWindowSeconds" $scaling.scaleDownSeconds) }}
 {{- range $name, $own := .Values.services }}
 {{- $self := list $ $name }}
+{{- if gt (int $own.minReplicas) (int $own.maxReplicas) }}
+  {{- fail (printf "services.%s.minReplicas is above its maxReplicas" $name) }}
+{{- end }}
 ---
 {{- if eq $scaling.kind "hpa" }}
 apiVersion: autoscaling/v2

@@ -33,6 +33,11 @@
 
 {{- $tenants := merge (deepCopy .Values.tenants) (dict "helm-test" (dict "max_runs" 1 "run" (dict "max_images" 4))) }}
 {{- range $name, $tenant := $tenants }}
+  {{- range $limit, $daily := $tenant.daily }}
+    {{- if gt (dig "run" $limit (mulf $daily 2) $tenant | float64) (float64 $daily) }}
+      {{- fail (printf "tenants.%s.daily.%s needs a run.%s that is no larger" $name $limit $limit) }}
+    {{- end }}
+  {{- end }}
   {{- $key := print $name ".generation" }}
   {{- $generation := $tenant.generation | default 1 | int | toString }}
   {{- $token := ternary (get $old.tokens $name) (randAlphaNum 40) (eq (get $old.tokens $key) $generation) }}
@@ -46,7 +51,7 @@
   {{- $_ := set $secrets "database" (dict "ONBRIEF_STORAGE__DATABASE_URL" $url) }}
 {{- end }}
 
-{{- range $name, $data := $secrets }}
+{{- range $name, $data := ternary $secrets dict .Values.generateSecrets }}
 ---
 apiVersion: v1
 kind: Secret

@@ -14,6 +14,7 @@ data:
   {{- end }}
   {{- if eq $name "orchestrator" }}
     {{- $_ := merge $workload (dict "callers" (list "test") "service" (dict "type" $.Values.serviceType)) }}
+    {{- $_ := set $workload "annotations" $.Values.serviceAnnotations }}
     {{- $_ := set $workload "ingress" (list (dict "ports" (list (dict "port" 7050)) "from" $.Values.networkPolicy.callers)) }}
   {{- else }}
     {{- $_ := merge $workload (dict "callers" (list "orchestrator") "service" (dict "clusterIP" "None")) }}
