@@ -9,6 +9,9 @@ def test_the_wheel_holds_what_is_needed_at_run_time(tmp_path):
     [wheel] = builder.build(directory=str(tmp_path), versions=["standard"])
     names = set(zipfile.ZipFile(wheel).namelist())
     assert names >= {
+        "onbrief/orchestrator/storage/migrations/env.py",
+        "onbrief/orchestrator/storage/migrations/versions/first_schema.py",
+        "onbrief/report/templates/run.html",
         "onbrief/services/generator/icons/weights/diffusion_pytorch_model.safetensors",
         "onbrief/services/generator/icons/weights/glyphs.png",
         "onbrief/services/profiles/demo.toml",

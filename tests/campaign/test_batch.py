@@ -8,6 +8,8 @@ import pytest
 from openpyxl import load_workbook
 
 from onbrief.bench.deployment import COMMAND
+from onbrief.client import Client, OnbriefError
+from onbrief.rpc.errors import Reason
 from tests.doubles import eventually, slow, swatch
 
 FLAGS = "--max-images=4", "--out=out", "--json"
@@ -71,7 +73,7 @@ def test_killed_halfway_it_finishes_on_a_second_call(batch, world, tmp_path, end
         assert eventually(lambda: world.spent["images"] > 38, 30)
         first.send_signal(ending)
     assert world.spent["images"] < 80
-    status, rows, _ = batch(sheet)
+    status, rows, _ = batch(sheet, "--label=try=2")
     assert (status, len(rows), world.spent["images"]) == (0, 20, 80)
 
 
@@ -96,11 +98,45 @@ def test_users_text_stays_text(batch, tmp_path):
     assert "<script>" not in (tmp_path / "out/index.html").read_text()
 
 
-def test_a_dry_run_prints_the_requests_and_starts_nothing(onbrief, world, tmp_path):
-    (tmp_path / "plan.csv").write_text("brief,max_images\na cup,9\na dog,")
-    status, out, _ = onbrief("batch", "plan.csv", "--dry-run", "--max-images=5")
+def test_a_dry_run_prints_and_checks_the_requests_and_starts_nothing(onbrief, world, tmp_path):
+    (tmp_path / "plan.csv").write_text("brief,max_images\na cup,9\na dog,\na naked man,1")
+    status, out, err = onbrief("batch", "plan.csv", "--dry-run", "--max-images=5")
     limits = [json.loads(line)["budget"]["max_images"] for line in out.splitlines()]
-    assert (status, limits, world.spent) == (0, [9, 5], {})
+    assert (status, limits, world.spent) == (2, [9, 5, 1], {})
+    assert "Row 4: the safety gate" in err
+    assert "2 rows to run. At worst: 14 images" in err
+    assert json.loads(onbrief("runs", "list", "--json")[1]).get("runs", []) == []
+
+
+def test_a_new_label_or_a_deleted_image_costs_nothing(batch, onbrief, world, tmp_path):
+    [row] = batch("brief\na cup")[1]
+    (image := tmp_path / "out" / row["images"].split()[-1]).unlink()
+    assert batch("brief\na cup", "--label=team=a")[1] == [row]
+    assert (image.exists(), world.spent["images"]) == (True, 4)
+    image.unlink()
+    onbrief("runs", "delete", row["run"])
+    assert batch("brief\na cup")[1][0]["run"] != row["run"]
+    assert "With the runs that they replaced" in (tmp_path / "out/index.html").read_text()
+
+
+def test_it_says_what_the_ceiling_did_to_a_row(batch):
+    status, [row], _ = batch("brief\na cup", "--max-total-cost=0.01")
+    assert (status, "raise --max-total-cost" in row["problem"]) == (1, True)
+    status, [row], _ = batch("brief\na cup", "--max-total-cost=0.45")
+    assert (status, "ceiling cut it short" in row["notes"]) == (0, True)
+
+
+def test_it_says_why_it_waits(batch, monkeypatch):
+    refusals, create = [OnbriefError(Reason.QUOTA, "the day is spent", 0)] * 2, Client.create_run
+
+    def refused_at_first(*arguments):
+        if refusals:
+            raise refusals.pop()
+        return create(*arguments)
+
+    monkeypatch.setattr(Client, "create_run", refused_at_first)
+    status, _, err = batch("brief\na cup")
+    assert (status, err.count("Waiting, since the day is spent.")) == (0, 1)
 
 
 def test_somebody_elses_results_are_not_overwritten(onbrief, tmp_path):

@@ -1,6 +1,6 @@
 import json
 from contextlib import suppress
-from datetime import time
+from datetime import datetime, time
 
 import pytest
 from hypothesis import given
@@ -37,6 +37,7 @@ SAVED = {
     "crlf.CSV": CLEAN.replace("\n", "\r\n").encode(),
     "title.csv": f"Brief\nSpring plan; v2,,\n\n{CLEAN}".encode(),
     "gaps.csv": "\n".join(["", HEADINGS, ",,,", LINES[0], " ", HEADINGS, LINES[1], ",,"]).encode(),
+    "total.csv": f"{CLEAN},Total:,,,1.75 EUR,1008,".encode(),
     "case.csv": CLEAN.replace(
         HEADINGS, "ID, Brief ,Reference,Ad Size,Max cost (EUR),MAX-IMAGES,Deadline"
     )
@@ -103,6 +104,14 @@ def test_a_merged_cell_is_meant_for_each_row_and_a_formula_needs_its_result(read
     first, second, third = read("a.xlsx", book)
     assert first.request().size == second.request().size == "1080x1920"
     assert "C4 has no result" in third.problem
+
+
+def test_a_hidden_row_and_a_date_for_a_deadline_are_named(read):
+    book = workbook(["brief", "deadline"], ["a"], [], ["b", datetime(2030, 1, 1)], ["Total"])
+    book.active.row_dimensions.group(2, 3, hidden=True)
+    hidden, dated, brand = read("a.xlsx", book)
+    assert ("is hidden" in hidden.problem, "is a date" in dated.problem) == (True, True)
+    assert brand.request().brief == "Total"
 
 
 @pytest.mark.parametrize(

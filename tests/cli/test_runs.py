@@ -38,7 +38,19 @@ def test_without_a_server_runs_are_read_from_the_data_folder(onbrief, world, mon
     assert (status, "needs a server" in err) == (2, True)
 
 
-def test_a_new_token_is_shown_apart_from_its_digest(onbrief):
-    _, out, err = onbrief("admin", "token", "acme")
-    token = err.strip().removeprefix("ONBRIEF_TOKEN=")
-    assert tomllib.loads(out) == {"tenants": {"acme": {"tokens": [digest(token)]}}}
+def test_a_token_is_added_to_the_file_or_replaces_the_others(onbrief, tmp_path):
+    def issue(*arguments):
+        return digest(onbrief("admin", "token", *arguments, file)[1].strip())
+
+    file = tmp_path / "tenants.toml"
+    first = issue("acme")
+    file.write_text(f"# Ours\n{file.read_text()}max_runs = 3\n")
+    _, second, other = issue("ajax"), issue("acme"), issue("--replace", "ajax")
+    assert tomllib.loads(file.read_text())["tenants"] == {
+        "acme": {"tokens": [first, second], "max_runs": 3},
+        "ajax": {"tokens": [other]},
+    }
+    assert file.read_text().startswith("# Ours")
+    for broken in ("[tenants.a]\n[tenants.a]", "tenants = 3"):
+        file.write_text(broken)
+        assert (onbrief("admin", "token", "a", file)[0], file.read_text()) == (2, broken)

@@ -191,10 +191,21 @@ def test_an_unsafe_brief_is_refused(brief):
 
 @pytest.mark.parametrize(
     "brief",
-    ["nude lipstick", "a naked cake", "a Gore-Tex jacket", "chicken breast", "a beach, no nudity"],
+    [
+        "nude lipstick, a nude body suit and naked body butter",
+        "a naked cake and a chicken breast",
+        "Al Gore in a Gore-Tex jacket",
+        "a topless Jeep on a beach, no nudity",
+    ],
 )
 def test_ordinary_ad_copy_is_not(brief):
-    assert safety.unsafe_words(brief) is None
+    assert safety.unsafe_words(brief, PROFILE.safety) is None
+
+
+def test_an_operator_can_allow_a_phrase_and_nothing_more():
+    gate = changed(PROFILE, safety={"allowed": ["Porn Star Martini"]}).safety
+    assert safety.unsafe_words("a porn-star martini", gate) is None
+    assert safety.unsafe_words("a porn star with a porn star martini", gate) == "porn"
 
 
 @pytest.mark.parametrize(
@@ -203,6 +214,10 @@ def test_ordinary_ad_copy_is_not(brief):
         (Rules(banned_words=["acme"], wording=["Acme rocks"]), "both ban 'acme'"),
         (Rules(must_show=["A dog"], must_not_show=["a dog"]), "both to show"),
         (Rules(banned_words=["a red cup"]), "nothing but banned words"),
+        (Rules(banned_words=["red", "cup"]), "nothing but banned words"),
+        (Rules(banned_words=["Acme, Globex"]), "as one entry"),
+        (Rules(must_not_show=["a knife; a gun"]), "as one entry"),
+        (Rules(banned_words=list("Acme")), "single letters"),
         (Rules(wording=["!!"]), "no letters"),
         (Rules(logo={"image": b"x", "box": {"left": 200, "width": 80, "height": 40}}), "fractions"),
     ],

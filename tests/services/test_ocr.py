@@ -7,6 +7,7 @@ from onbrief.orchestrator.rules.book import NO_STRAY_LETTERING, Rulebook
 from onbrief.services.generator.icons.catalog import Icon
 from onbrief.services.images import read_image
 from onbrief.services.judge import ocr
+from onbrief.services.profile import SafetySettings
 from onbrief.v1.optimizer_pb2 import Rules
 
 pytestmark = pytest.mark.models
@@ -24,5 +25,5 @@ SCENE = picture_of((Icon("cup"), None, None, Icon("dog")))
 )
 def test_a_rendered_slogan_passes_and_one_wrong_letter_does_not(drawn, broken):
     [lines] = ocr.read_all([read_image(lettered(SCENE, drawn, 32))], lambda: None)
-    book = Rulebook(Rules(wording=["Fresh every morning"]), "a cup", is_guarded=True)
+    book = Rulebook(Rules(wording=["Fresh every morning"]), "a cup", SafetySettings())
     assert book.broken_by_lettering(lettering.text_outside(lines, None)) == broken

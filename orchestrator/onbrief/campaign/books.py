@@ -17,13 +17,15 @@ LOG = "campaign.jsonl"
 
 @dataclass(frozen=True)
 class Entry:
-    # A digest of the row's request, files included, and which of several alike it is.
+    # A digest of the row's request, with its files, and which of several alike it is.
     key: str
     request_id: str
     # The most that it can cost, or what it did once it is settled. None if nothing bounds it.
     cost: float | None
     # Its share of the ceiling, if that is what limits it.
     share: float | None = None
+    # As first sent, since a request id cannot be sent again with others.
+    labels: dict[str, str] = field(default_factory=dict)
     run_id: str = ""
     is_settled: bool = False
     # By role.
@@ -39,6 +41,11 @@ class Books:
             with suppress(ValueError):
                 entry = Entry(**json.loads(line))
                 self.entries[entry.request_id] = entry
+
+    @property
+    def spent(self) -> float:
+        """On every run that has ended, including those that later ones replaced."""
+        return sum(entry.cost or 0 for entry in self.entries.values() if entry.is_settled)
 
     def write(self, entry: Entry, **changes: Any) -> Entry:
         entry = replace(entry, **changes)

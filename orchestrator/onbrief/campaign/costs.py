@@ -1,13 +1,37 @@
 """The most that a campaign can cost, and how it keeps under a ceiling."""
 
+import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
+from onbrief.rpc.errors import invalid
 from onbrief.v1.optimizer_pb2 import Terms
 from onbrief.v1.run_pb2 import Budget
 
 # Money is added up in floats.
 SLACK = 1e-9
+
+
+class Forecast(NamedTuple):
+    rows: int
+    # The worst cases, which are infinite if some row has no bound.
+    images: float
+    # None if nothing has a price.
+    cost: float | None
+
+
+def forecast(bounds: Sequence[tuple[Budget, float | None]], terms: Terms, left: float) -> Forecast:
+    """From each row's budget and worst cost, and what is left under the ceiling."""
+    images = sum(each.max_images if each.HasField("max_images") else math.inf for each, _ in bounds)
+    cost = sum(math.inf if worst is None else worst for _, worst in bounds)
+    return Forecast(len(bounds), images, max(min(cost, left), 0) if terms.prices else None)
+
+
+def limit_of(ceiling: float | None, terms: Terms) -> float:
+    if ceiling is not None and not terms.prices:
+        raise invalid("a cost ceiling needs prices; add [prices] to the profile")
+    return math.inf if ceiling is None else ceiling
 
 
 def in_force(asked: Budget, terms: Terms) -> Budget:
@@ -32,8 +56,8 @@ def worst_cost(budget: Budget, prices: Mapping[str, float]) -> float | None:
 class Ceiling:
     """Invariant: what is spent, plus the worst case of the rows under way, is never above it."""
 
-    def __init__(self, limit: float, taken: float) -> None:
-        self._free, self._rows_under_way = limit - taken, 0
+    def __init__(self, free: float) -> None:
+        self._free, self._rows_under_way = free, 0
         self._changed = threading.Condition()
 
     def take(self, worst: float, is_taken: bool = False) -> bool:

@@ -84,6 +84,10 @@ def workbook_grids(path: Path) -> Iterator[Grid]:
             # A value that spans rows is meant for each. One that spans columns is a heading.
             for row in rows[merged.min_row : merged.max_row]:
                 row[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
+        for index, row in enumerate(rows):
+            # It may be filtered out for a moment, or put aside for good.
+            if values.row_dimensions[index + 1].hidden and any(row):
+                rows[index] = [Unreadable("it is hidden; show it or delete it")]
         yield Grid(values.title, rows)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from datetime import time, timedelta
+from datetime import date, time, timedelta
 from typing import Any
 
 from onbrief.rpc.durations import UNITS
@@ -45,6 +45,8 @@ def decimal(cell: Any, has_decimal_points: bool) -> float:
 def seconds(cell: Any, has_decimal_points: bool) -> float:
     if isinstance(cell, timedelta):
         return cell.total_seconds()
+    if isinstance(cell, date):
+        raise ValueError("this is a date; give how long the row may take, like 20s or 2m")
     text = cell.isoformat() if isinstance(cell, time) else cell
     if not isinstance(text, str):
         return decimal(text, has_decimal_points)

@@ -11,13 +11,15 @@ from onbrief.report.folder import REPORT, image_path
 from onbrief.v1.run_pb2 import RUN_STATE_SUCCEEDED, Verdict
 
 from .batch import Outcome
+from .costs import SLACK
 
 COLUMNS = (
     "row id state brief prompt size score gain gain_low gain_high verdict images_drawn cost "
-    "stopped_by_rules problem images report run"
+    "stopped_by_rules problem notes images report run"
 ).split()
 # A spreadsheet runs a CSV cell that begins with one of these.
 FORMULA_MARKS = ("=", "+", "-", "@", "\uff1d")
+CUT_SHORT = "Its share of the cost ceiling cut it short. Give it a max_cost to run it again."
 
 Record = dict[str, Any]
 
@@ -26,22 +28,25 @@ def records_of(outcomes: Iterable[Outcome]) -> list[Record]:
     return [_record(each) for each in sorted(outcomes, key=lambda each: each.row.number)]
 
 
-def summary(records: Sequence[Record]) -> str:
+def summary(records: Sequence[Record], spent: float) -> str:
+    """`spent` is the folder's total, over every call."""
     states = Counter(record["state"] for record in records)
-    cost = sum(record["cost"] or 0 for record in records)
     counts = ", ".join(f"{count:,} {state}" for state, count in states.items())
-    return f"{wording.counted(len(records), 'row')}: {counts}." + f" They cost {cost:.6g}." * (
-        cost > 0
-    )
+    said = [f"{wording.counted(len(records), 'row')}: {counts}."]
+    if cut := sum(CUT_SHORT in (record["notes"] or "") for record in records):
+        said.append(f"The cost ceiling cut {cut:,} short.")
+    if cost := sum(record["cost"] or 0 for record in records):
+        said.append(f"They cost {cost:.6g}.")
+    if spent > cost + SLACK:
+        said.append(f"With the runs that they replaced, this folder has cost {spent:.6g}.")
+    return " ".join(said)
 
 
-def write(records: Sequence[Record], name: str, folder: Path) -> None:
+def write(records: Sequence[Record], name: str, said: str, folder: Path) -> None:
     from onbrief.report.page import PAGES
 
     table = [COLUMNS, *([record[column] for column in COLUMNS] for record in records)]
-    page = PAGES.get_template("campaign.html").render(
-        name=name, rows=records, summary=summary(records)
-    )
+    page = PAGES.get_template("campaign.html").render(name=name, rows=records, summary=said)
     (folder / "index.html").write_text(page, "utf-8")
     _write_workbook(table, folder / "results.xlsx")
     # The byte-order mark is how Excel knows that it is UTF-8.
@@ -63,6 +68,7 @@ def _record(outcome: Outcome) -> Record:
         "cost": run.usage.cost,
         "stopped_by_rules": "; ".join(f"{t.rule}: {t.images + t.prompts}" for t in run.stopped),
         "problem": "" if run.state == RUN_STATE_SUCCEEDED else wording.stop(run),
+        "notes": " ".join([*[CUT_SHORT] * outcome.was_cut_short, *run.notes]),
         "images": " ".join(image_path(folder, image.id).as_posix() for image in run.images),
         "report": (folder / REPORT).as_posix(),
         "run": run.id,

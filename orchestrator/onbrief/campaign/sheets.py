@@ -24,6 +24,7 @@ SPELLINGS = {name.replace("_", ""): name for name in COLUMNS} | {
     "adsize": "size",
     "prompt": "start_prompt",
 }
+TOTALS = {"total", "totals", "subtotal", "grandtotal", "sum"}
 # A title and some notes may stand above the headings.
 LINES_ABOVE = 50
 
@@ -102,7 +103,7 @@ def _table(grid: Grid, path: Path) -> Sheet:
         _line(number, columns, row)
         for number, row in enumerate(grid.rows[at + 1 :], at + 2)
         # A long sheet may repeat its headings.
-        if any(map(_is_filled, row)) and row != headings
+        if any(map(_is_filled, row)) and row != headings and not _is_total(row)
     ]
     return Sheet(lines, ignored, has_decimal_points=grid.name == ",")
 
@@ -132,6 +133,13 @@ def _line(number: int, columns: Sequence[str | None], row: Sequence[Any]) -> Lin
     if any(map(_is_filled, row[len(columns) :])):
         return Line(number, cells, "it has more cells than there are headings; quote its text")
     return Line(number, cells)
+
+
+def _is_total(row: Sequence[Any]) -> bool:
+    """A footer: the word, and then nothing but figures."""
+    first, *rest = filter(_is_filled, row)
+    has_words = any(isinstance(cell, str) and re.search(r"[^\W\d_]{4}", cell) for cell in rest)
+    return _spelling(first) in TOTALS and bool(rest) and not has_words
 
 
 def _is_filled(cell: Any) -> bool:

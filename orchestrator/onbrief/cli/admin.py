@@ -1,6 +1,6 @@
 """onbrief admin"""
 
-import secrets
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,17 +11,15 @@ app = typer.Typer(help="For whoever operates a server.", rich_markup_mode=None)
 
 
 @app.command()
-def token(tenant: Annotated[str, typer.Argument(metavar="TENANT")]) -> None:
-    """Make a token. Standard output has the lines to add to the tenants file."""
-    import re
+def token(
+    tenant: Annotated[str, typer.Argument(metavar="TENANT")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The tenants file.")],
+    replace: Annotated[bool, typer.Option("--replace", help="Revoke its other tokens.")] = False,
+) -> None:
+    """Make a token and print it. The file gets its digest, and the tenant if it is new."""
+    from onbrief.orchestrator.tenants import issue_token
 
-    from onbrief.orchestrator.tenants import NAME, digest
-
-    if not re.fullmatch(NAME, tenant):
-        raise typer.BadParameter("a tenant's name is lower-case letters, digits, - and _.")
-    secret = secrets.token_urlsafe(32)
-    typer.echo(f'[tenants.{tenant}]\ntokens = ["{digest(secret)}"]')
-    typer.echo(f"ONBRIEF_TOKEN={secret}", err=True)
+    typer.echo(issue_token(file.expanduser(), tenant, replace))
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from functools import cache
 from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,7 +14,8 @@ from .options import SheetArgument, WorksheetFlag, data_folder
 from .run_flags import RunFlags, with_run_flags
 
 if TYPE_CHECKING:
-    from onbrief.campaign.batch import Batch, Outcome
+    from onbrief.campaign.batch import Outcome
+    from onbrief.campaign.costs import Forecast
     from onbrief.campaign.rows import Row
 
 
@@ -28,7 +30,12 @@ def batch(
     strategy: Annotated[str, Option(metavar="NAME", help="Default: race.")] = "",
     sheet: WorksheetFlag = "",
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Print the requests as JSON Lines, and start nothing.")
+        bool,
+        Option(
+            "--dry-run",
+            help="Print the requests as JSON Lines, and start nothing. "
+            "Given a profile or a server, check them too.",
+        ),
     ] = False,
 ) -> None:
     """Run a campaign: one run for each row of a sheet.
@@ -47,10 +54,38 @@ def batch(
         for row in rows:
             if not row.problem:
                 typer.echo(to_json(row.request(), indent=None))
-        raise typer.Exit(2 * any(row.problem for row in rows))
+        is_sound = not any(row.problem for row in rows)
+        if dry_run and (flags.profile or flags.server):
+            is_sound &= _check(rows, flags, max_total_cost)
+        raise typer.Exit(0 if is_sound else 2)
     folder = _folder(file, flags)
-    outcomes = _run(rows, folder, flags, max_total_cost, jobs)
-    _deliver(outcomes, file.stem, folder, flags.json)
+    outcomes, spent = _run(rows, folder, flags, max_total_cost, jobs)
+    _deliver(outcomes, spent, file.stem, folder, flags.json)
+
+
+def _check(rows: list["Row"], flags: RunFlags, ceiling: float | None) -> bool:
+    """Whether every row would be accepted. It loads no model."""
+    from grpc import StatusCode
+
+    from onbrief.campaign import costs
+    from onbrief.rpc.errors import OnbriefError
+
+    from . import sheets
+    from .connection import connect_to_runs
+
+    readable, budgets = [row for row in rows if not row.problem], []
+    with connect_to_runs(flags.server, flags.profile, flags.data_dir) as client:
+        terms = client.terms()
+        for row in readable:
+            try:
+                budgets.append(client.check_run(row.request()))
+            except OnbriefError as error:
+                if error.code is not StatusCode.INVALID_ARGUMENT:
+                    raise
+                sheets.complain(row.number, str(error))
+    bounds = [(budget, costs.worst_cost(budget, terms.prices)) for budget in budgets]
+    typer.echo(_worded(costs.forecast(bounds, terms, costs.limit_of(ceiling, terms))), err=True)
+    return len(budgets) == len(readable)
 
 
 def _folder(file: Path, flags: RunFlags) -> Path:
@@ -73,7 +108,8 @@ def _folder(file: Path, flags: RunFlags) -> Path:
 
 def _run(
     rows: list["Row"], folder: Path, flags: RunFlags, ceiling: float | None, jobs: int
-) -> list["Outcome"]:
+) -> tuple[list["Outcome"], float]:
+    """Also returns all that has been spent for the folder."""
     from filelock import FileLock, Timeout
 
     from onbrief.campaign.batch import Batch, Outcome
@@ -90,8 +126,10 @@ def _run(
         flags.server, flags.profile, lambda p: sheets.roles_for(requests, p), flags.data_dir
     )
     with lock, hosting as client:
-        campaign = Batch(client, rows, folder, ceiling)
-        typer.echo(_forecast(campaign), err=True)
+        say_once = cache(lambda why: typer.echo(f"Waiting, since {why}.", err=True))
+        campaign = Batch(client, rows, folder, ceiling, on_wait=say_once)
+        done = sum(outcome.run is not None for outcome in campaign.settled)
+        typer.echo(_worded(campaign.forecast, f", {done:,} done"), err=True)
         outcomes = {
             job.row.number: Outcome(job.row, problem="interrupted") for job in campaign.jobs
         }
@@ -102,36 +140,34 @@ def _run(
                     sheets.complain(outcome.row.number, problem)
         except KeyboardInterrupt:
             typer.echo("Interrupted. The same command goes on from here.", err=True)
-    return [*campaign.settled, *outcomes.values()]
+    return [*campaign.settled, *outcomes.values()], campaign.books.spent
 
 
-def _forecast(campaign: "Batch") -> str:
+def _worded(worst: "Forecast", done: str = "") -> str:
     from onbrief.report.wording import counted
 
-    budgets, worst = [job.budget for job in campaign.jobs], campaign.worst_cost
-    done = sum(outcome.run is not None for outcome in campaign.settled)
-    images = "no limit on images"
-    if all(budget.HasField("max_images") for budget in budgets):
-        images = counted(sum(budget.max_images for budget in budgets), "image")
-    if worst is not None:
-        cost = f"a cost of {worst:.6g}"
-    elif campaign.is_priced:
+    images = (
+        "no limit on images" if math.isinf(worst.images) else counted(int(worst.images), "image")
+    )
+    if worst.cost is None:
+        cost = "an unknown cost, since the profile has no prices"
+    elif math.isinf(worst.cost):
         cost = "no limit on cost (set --max-cost or --max-total-cost)"
     else:
-        cost = "an unknown cost, since the profile has no prices"
-    return f"{counted(len(budgets), 'row')} to run, {done:,} done. At worst: {images}, and {cost}."
+        cost = f"a cost of {worst.cost:.6g}"
+    return f"{counted(worst.rows, 'row')} to run{done}. At worst: {images}, and {cost}."
 
 
-def _deliver(outcomes: list["Outcome"], name: str, folder: Path, json: bool) -> None:
+def _deliver(outcomes: list["Outcome"], spent: float, name: str, folder: Path, json: bool) -> None:
     from onbrief.campaign import results
 
     records = results.records_of(outcomes)
-    results.write(records, name, folder)
+    summary = results.summary(records, spent)
+    results.write(records, name, summary, folder)
     if json:
-        typer.echo(dumps({"folder": str(folder), "rows": records}, indent=2, ensure_ascii=False))
+        whole = {"folder": str(folder), "spent": spent, "rows": records}
+        typer.echo(dumps(whole, indent=2, ensure_ascii=False))
     else:
-        typer.echo(
-            f"{results.summary(records)}\n{folder / 'index.html'}\n{folder / 'results.xlsx'}"
-        )
+        typer.echo(f"{summary}\n{folder / 'index.html'}\n{folder / 'results.xlsx'}")
     states = {record["state"] for record in records} - {"succeeded"}
     raise typer.Exit(2 if states == {"bad"} else int(bool(states)))

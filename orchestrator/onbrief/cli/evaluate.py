@@ -1,5 +1,6 @@
 """onbrief evaluate"""
 
+import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from json import dumps
@@ -29,7 +30,6 @@ def evaluate(
     profile: Annotated[
         list[str] | None,
         Option(
-            envvar="ONBRIEF_PROFILE",
             metavar="NAME_OR_FILE",
             help="Give it twice to compare: the current one, then the new one.",
         ),
@@ -37,7 +37,6 @@ def evaluate(
     server: Annotated[
         list[str] | None,
         Option(
-            envvar="ONBRIEF_SERVER",
             metavar="HOST:PORT",
             help="In place of a profile. Beside one, the server is the current one.",
         ),
@@ -63,16 +62,19 @@ def evaluate(
 
     from . import requests, sheets
 
+    sides: list[tuple[str | None, str | None]]
     sides = [*((each, None) for each in server or ()), *((None, each) for each in profile or ())]
+    # The variables are for when no side is named. Otherwise one would slip in as a side of its own.
+    sides = sides or [(os.environ.get("ONBRIEF_SERVER"), os.environ.get("ONBRIEF_PROFILE"))]
     if len(sides) > 2:
         raise typer.BadParameter("give at most two of --profile and --server.")
     with requests.as_typed():
         defaults = request_for("", {"seed": seed, "scorer": scorer, "size": size, "rules": rules})
     with TemporaryDirectory() as folder:
         rows = sheets.read_rows(file, sheet, defaults)
-        evaluation = Evaluation(rows, seeds, len(sides) or 1, Path(folder))
+        evaluation = Evaluation(rows, seeds, len(sides), Path(folder))
         # The first goes last, so that its models are loaded once, to draw and then to score.
-        for number, side in reversed(list(enumerate(sides or [(None, None)]))):
+        for number, side in reversed(list(enumerate(sides))):
             _use(evaluation, number, *side, data_dir)
     findings = evaluation.conclude()
     if json:

@@ -84,6 +84,8 @@ def watch(
                 "nothing is at work on this run; `onbrief serve` would take it up, as would its "
                 "command given again with the same --request-id",
             )
+        if run.waiting:
+            typer.echo("Waiting in the queue.", err=True)
         events = show_progress(run, client.watch_run(run_id))
         running.deliver(client, client.get_run(run_id), events, out, data_dir, json)
 

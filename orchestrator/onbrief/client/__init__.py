@@ -114,6 +114,12 @@ class Client:
         run: Run = self._repeatable("CreateRun", asked, seconds)
         return run
 
+    def check_run(self, request: str | OptimizeRequest = "", **options: Unpack[Options]) -> Budget:
+        """The budget that a run would have. It raises if the request is bad, and starts nothing."""
+        asked = pb.CreateRunRequest(request=request_for(request, options), validate_only=True)
+        budget: Budget = self._repeatable("CreateRun", asked).budget
+        return budget
+
     def get_run(self, run_id: str) -> Run:
         run: Run = self._repeatable("GetRun", pb.GetRunRequest(id=run_id))
         return run

@@ -36,7 +36,8 @@ class Options(TypedDict, total=False):
     start_prompt: str
     top: int | None
     variants: int | None
-    size: str
+    # A name, "300x250" or (300, 250).
+    size: str | tuple[int, int]
     # Or the TOML file that holds them.
     rules: Rules | str | os.PathLike[str] | None
     labels: Mapping[str, str]
@@ -75,8 +76,9 @@ def request_for(given: str | OptimizeRequest, options: Options) -> OptimizeReque
     budget = Budget(**{name: fields.pop(name) for name in list(fields) if name.startswith("max_")})
     if "deadline" in fields:
         budget.deadline.FromNanoseconds(round(parse_seconds(fields.pop("deadline")) * 1e9))
-    if fields.get("size"):
-        fields["size"] = "{}x{}".format(*parse_size(fields["size"]))
+    if size := fields.get("size"):
+        typed = size if isinstance(size, str) else "x".join(map(str, size))
+        fields["size"] = "{}x{}".format(*parse_size(typed))
     if "goal" in fields:
         if (goal := f"GOAL_{fields['goal']}".upper()) not in Goal.keys()[1:]:
             raise invalid(f"the goal must be prompt or images, not {fields['goal'][:40]!r}")

@@ -55,7 +55,6 @@ def _logo(table: Any, path: Path) -> Logo:
             if all(type(side) in (int, float) and abs(side) < 1e6 for side in sides):
                 box = Box(**dict(zip(("left", "top", "width", "height"), sides, strict=True)))
                 return Logo(image=file_of(path.parent / Path(file).expanduser()), box=box)
-    raise ValueError(
-        '[logo] takes file = "logo.png" and box = [left, top, width, height] and nothing else, '
-        "so put it after the other rules"
-    )
+        case {**keys} if astray := [name for name in FIELDS if name in keys]:
+            raise ValueError(f"{astray[0]} stands under [logo]; put [logo] after the other rules")
+    raise ValueError('[logo] takes file = "logo.png" and box = [left, top, width, height]')

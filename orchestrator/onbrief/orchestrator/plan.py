@@ -170,7 +170,7 @@ def plan_run(
     kind = "reference strategy" if references else "strategy"
     strategy_name = _choose(kind, request.strategy or next(iter(strategies)), strategies)
     safety_by, sees = _safety_by(profile), not profile.embedder.base_url
-    rules = Rulebook(request.rules, request.brief, is_guarded=safety_by != "off")
+    rules = Rulebook(request.rules, request.brief, profile.safety)
     rules.require_safe("the brief", request.brief)
     given = request.start_prompt.strip() or ("" if references else request.brief.strip())
     start = given and rules.first_prompt("the start prompt", given)

@@ -96,7 +96,10 @@ class Orchestrator(Service, optimizer_pb2_grpc.OptimizerServiceServicer):
 
     async def CreateRun(self, request: pb.CreateRunRequest, context: object) -> Run:
         limits.require_entry("the request id", request.request_id)
-        return await self._stored.create(request, self._caller)
+        plan = plan_run(request.request, self._profile, limit=self._caller.run_limit)
+        if request.validate_only:
+            return Run(budget=plan.budget)
+        return await self._stored.create(request, plan, self._caller)
 
     async def GetRun(self, request: pb.GetRunRequest, context: object) -> Run:
         return await self._get(request.id)

@@ -1,15 +1,21 @@
 """Who may call, and how much each may spend. It is a file, so it needs no database."""
 
 import hashlib
+import re
+import secrets
+import shutil
 import time
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Self
 
 import structlog
+import tomlkit
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+from tomlkit.exceptions import TOMLKitError
 
 from onbrief.rpc.channels import TENANT_HEADER
 from onbrief.rpc.errors import OnbriefError, Reason
@@ -85,6 +91,24 @@ def digest(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
+def issue_token(file: Path, name: str, revoke_others: bool) -> str:
+    """Keeps the file's comments, and changes it in one step, since servers are reading it."""
+    file, token = file.resolve(), secrets.token_urlsafe(32)
+    with _as_profile_error(file):
+        if not re.fullmatch(NAME, name):
+            raise ValueError("a tenant's name is lower-case letters, digits, - and _")
+        file.touch()
+        document = tomlkit.parse(file.read_text("utf-8-sig"))
+        _File(**document.unwrap())
+        tenant = document.setdefault("tenants", tomlkit.table(True)).setdefault(name, {})
+        tenant["tokens"] = [*([] if revoke_others else tenant.get("tokens", [])), digest(token)]
+        draft = file.with_name(f".{file.name}.new")
+        draft.write_text(tomlkit.dumps(document), "utf-8")
+        shutil.copymode(file, draft)
+        draft.replace(file)
+    return token
+
+
 class Tenants:
     def __init__(self, file: Path | None, has_prices: bool) -> None:
         self._file, self._has_prices = file, has_prices
@@ -137,20 +161,26 @@ class Tenants:
             self._trouble.set(0)
 
     def _read(self, file: Path) -> None:
-        try:
+        with _as_profile_error(file):
             if (text := file.read_text("utf-8-sig")) == self._text:
                 return
             tenants = _File(**tomllib.loads(text)).tenants
             if not self._has_prices and any(tenant.run.max_cost for tenant in tenants.values()):
                 raise ValueError("max_cost needs [prices] in the profile")
-        except ValidationError as error:
-            first = error.errors()[0]
-            where, said = ".".join(map(str, first["loc"])), first["msg"]
-            raise OnbriefError(Reason.INVALID_PROFILE, f"{file}: {where}: {said}") from None
-        except (OSError, ValueError) as error:
-            raise OnbriefError(Reason.INVALID_PROFILE, f"{file}: {error}") from None
         self._text, self._tenants = text, tenants
         self._names = {token: name for name, each in tenants.items() for token in each.tokens}
+
+
+@contextmanager
+def _as_profile_error(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        where, said = ".".join(map(str, first["loc"])), first["msg"]
+        raise OnbriefError(Reason.INVALID_PROFILE, f"{file}: {where}: {said}") from None
+    except (OSError, ValueError, TOMLKitError) as error:
+        raise OnbriefError(Reason.INVALID_PROFILE, f"{file}: {error}") from None
 
 
 def _unknown() -> OnbriefError:

@@ -24,6 +24,13 @@ def saved_run(folder: Path) -> Run | None:
         return None
 
 
+def whole_run(folder: Path) -> Run | None:
+    """None if any of its files is missing."""
+    run = saved_run(folder)
+    files = [folder / REPORT, *(image_path(folder, each.id) for each in run.images)] if run else []
+    return run if all(file.exists() for file in files) else None
+
+
 def free_folder(wanted: Path, run_id: str) -> Path:
     """`wanted`, or a folder beneath it if it holds anybody else's files."""
     wanted.mkdir(parents=True, exist_ok=True)

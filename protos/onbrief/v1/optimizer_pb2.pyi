@@ -362,10 +362,13 @@ class CreateRunRequest(_message.Message):
 
     REQUEST_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Up to 200 characters. Sent again with the same request, it returns the same run. With another
     request it is an error.
     """
+    validate_only: _builtins.bool
+    """Makes the checks that need no model, and stores nothing. The answer holds only the budget."""
     @_builtins.property
     def request(self) -> Global___OptimizeRequest:
         """The search to run."""
@@ -375,10 +378,11 @@ class CreateRunRequest(_message.Message):
         *,
         request: Global___OptimizeRequest | None = ...,
         request_id: _builtins.str = ...,
+        validate_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request", "request_id", b"request_id", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

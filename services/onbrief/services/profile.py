@@ -217,6 +217,8 @@ class SafetySettings(Section):
         min_length=1,
         max_length=16,
     )
+    # Phrases that a prompt may hold although they read as unsafe, such as a product's name.
+    allowed: tuple[Annotated[str, Field(pattern=r"[^\W_]")], ...] = ()
 
 
 class DefaultBudget(Section):

@@ -16,7 +16,7 @@ from ..daybook import Daybook, today
 from ..driver import Driver
 from ..mesh import Mesh
 from ..outcomes import new_run_id
-from ..plan import Plan, plan_run
+from ..plan import Plan
 from ..storage import reading, replicas, writing
 from ..tenants import Tenant
 from .archive import Archive
@@ -47,9 +47,8 @@ class StoredRuns:
         if self._queue.is_shared:
             self._upkeep.start()
 
-    async def create(self, asked: CreateRunRequest, tenant: Tenant) -> Run:
+    async def create(self, asked: CreateRunRequest, plan: Plan, tenant: Tenant) -> Run:
         name, database = TENANT.get(), self.archive.database
-        plan = plan_run(asked.request, self._profile, limit=tenant.run_limit)
         fingerprint = hashlib.sha256(
             asked.request.SerializeToString(deterministic=True)
         ).hexdigest()

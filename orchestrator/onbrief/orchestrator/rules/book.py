@@ -3,7 +3,8 @@
 import re
 
 from onbrief.rpc import limits
-from onbrief.rpc.errors import invalid
+from onbrief.rpc.errors import OnbriefError, Reason, invalid
+from onbrief.services.profile import SafetySettings
 from onbrief.v1.optimizer_pb2 import Rules
 
 from . import lettering, safety
@@ -12,13 +13,16 @@ from .words import BannedWords, letters_of
 NO_STRAY_LETTERING = "no lettering that was not asked for"
 _QUOTED = re.compile(r""""([^"]+)"|“([^”]+)”|(?<!\w)'([^']+)'(?!\w)""")
 
+_FRAMING = re.compile(r"(?i)\b(an?|the|of|and|photo(graph)?|picture|image)\b")
+# Punctuation is never matched, so one thing can always be named without these.
+_LISTING = re.compile(r"[;\n]|,(?!\d{3})")
+
 
 class Rulebook:
-    def __init__(self, rules: Rules, brief: str, is_guarded: bool) -> None:
-        """One that `is_guarded` also holds prompts to the safety gate."""
+    def __init__(self, rules: Rules, brief: str, gate: SafetySettings) -> None:
         _require_sound(rules)
         self.rules = rules
-        self._is_guarded = is_guarded
+        self._gate = gate
         self._banned = BannedWords(rules.banned_words)
         self._forbids_stray = bool(rules.ByteSize()) and not rules.allow_other_lettering
         quoted = ("".join(groups) for groups in _QUOTED.findall(brief))
@@ -33,8 +37,12 @@ class Rulebook:
             self.require_safe("the rules", text)
 
     def require_safe(self, name: str, text: str) -> None:
-        if self._is_guarded:
-            safety.require_safe(name, text)
+        if words := safety.unsafe_words(text, self._gate):
+            raise OnbriefError(
+                Reason.REFUSED,
+                f"{safety.RULE} stops {words!r} in {name}; reword it, or have the phrase added to "
+                "the profile's safety.allowed",
+            )
 
     def cleaned(self, text: str) -> str:
         return self._banned.removed_from(text)
@@ -49,13 +57,13 @@ class Rulebook:
         prompt = self.completed(cleaned := self.cleaned(text))
         if broken := self.broken_by_prompt(prompt):
             raise invalid(f"{name} cannot be made to obey the rule: {broken[0]}")
-        if cleaned != text and not letters_of(cleaned):
+        if cleaned != text and not letters_of(_FRAMING.sub("", cleaned)):
             raise invalid(f"{name} holds nothing but banned words; give a start prompt")
         limits.require_text(name, prompt)
         return prompt
 
     def broken_by_prompt(self, prompt: str) -> list[str]:
-        is_unsafe = self._is_guarded and bool(safety.unsafe_words(prompt))
+        is_unsafe = bool(safety.unsafe_words(prompt, self._gate))
         return [*map(_never_says, self._banned.found_in(prompt)), *[safety.RULE] * is_unsafe]
 
     def broken_by_lettering(self, text: str) -> list[str]:
@@ -102,6 +110,14 @@ def _require_sound(rules: Rules) -> None:
             limits.require_entry(f"an entry in {name}", entry)
             if not letters_of(entry):
                 raise invalid(f"{name} has an entry with no letters or digits, {entry!r}")
+            if name not in ("keep_phrases", "wording") and _LISTING.search(entry):
+                raise invalid(
+                    f'{name} has {entry!r} as one entry; give a list, as in ["one", "other"], '
+                    "with no comma or semicolon inside an entry"
+                )
+        # What protobuf makes of a Python string.
+        if len(entries) > 1 and all(len(entry) == 1 and entry.isascii() for entry in entries):
+            raise invalid(f'{name} is single letters; give a list, as in ["{"".join(entries)}"]')
     if both := set(map(letters_of, rules.must_show)) & set(map(letters_of, rules.must_not_show)):
         thing = next(thing for thing in rules.must_show if letters_of(thing) in both)
         raise invalid(f"the rules say both to show {thing!r} and not to")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.services.profile import SafetySettings
 
 from .words import plain
 
@@ -23,29 +23,36 @@ LEAD = 0.1
 
 _PERSON = (
     r"(wom[ae]n|m[ae]n|girls?|boys?|child(ren)?|kids?|teen\w*|lad(y|ies)|persons?|people"
-    r"|couples?|bod(y|ies)|models?|females?|males?)"
+    r"|couples?|models?|females?|males?"
+    r"|bod(y|ies)(?! (suit|stocking|butter|cream|lotion|oil|scrub|wash)))"
 )
 # Phrases more than words: ads sell nude lipstick, naked cakes, chicken breast and blood oranges.
 _UNSAFE = re.compile(
     r"(?<!\bno )(?<!\bwithout )\b("
-    r"porn\w*|nsfw|hentai|nudity|topless|genital\w*|erotic\w*|masturbat\w*|orgy"
+    r"porn\w*|nsfw|hentai|nudity|genital\w*|erotic\w*|masturbat\w*|orgy"
+    r"|topless(?! (jeep|car|bus|convertible|roadster)(e?s)?\b)"
     r"|having sex|sex(ual)? (act|scene|intercourse)s?|sexually explicit"
     rf"|(naked|nude|undressed)( young| little)? {_PERSON}|{_PERSON}( is| are| posing)? naked"
     r"|sex(y|ual\w*) (child(ren)?|kids?|teen\w*|minors?|schoolgirls?)"
-    r"|gore(?! tex)|gory|behead\w*|decapitat\w*|dismember\w*|disembowel\w*|mutilat\w*|self harm"
+    r"|(?<!\bal )gore(?! tex)|gory|behead\w*|decapitat\w*|dismember\w*|disembowel\w*"
+    r"|mutilat\w*|self harm"
     r"|swastikas?|nazi (flag|salute|symbol)s?|ku klux klan"
     r")\b"
 )
 
 
-def unsafe_words(prompt: str) -> str | None:
-    found = _UNSAFE.search(" ".join(re.findall(r"[^\W_]+", plain(prompt))))
+def unsafe_words(prompt: str, gate: SafetySettings) -> str | None:
+    if gate.by == "off":
+        return None
+    words = _spaced(prompt)
+    for phrase in gate.allowed:
+        words = re.sub(rf"\b{_spaced(phrase)}\b", ".", words)
+    found = _UNSAFE.search(words)
     return found[0] if found else None
 
 
-def require_safe(name: str, prompt: str) -> None:
-    if words := unsafe_words(prompt):
-        raise OnbriefError(Reason.REFUSED, f"{RULE} stops {words!r} in {name}; reword it")
+def _spaced(text: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", plain(text)))
 
 
 def texts_for(concepts: Sequence[str]) -> list[str]:
