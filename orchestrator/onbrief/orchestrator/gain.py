@@ -35,9 +35,8 @@ def interval(differences: Sequence[float], missing: int = 0) -> tuple[float, flo
 
     A pair that is `missing` could have gone either way, so it widens both ends.
     """
-    weights = _weights(len(differences) + missing)
-    seen = weights[:, : len(differences)] @ np.sort(differences)
-    unseen = 1 - weights[:, : len(differences)] @ np.ones(len(differences))
+    weights = _weights(len(differences) + missing)[:, : len(differences)]
+    seen, unseen = np.einsum("dn,n->d", weights, np.sort(differences)), 1 - weights.sum(1)
     low, high = np.quantile(seen - unseen, MISS_BELOW), np.quantile(seen + unseen, 1 - MISS_ABOVE)
     return float(low), float(high)
 

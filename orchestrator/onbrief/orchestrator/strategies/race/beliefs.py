@@ -73,7 +73,8 @@ class Beliefs:
 
     def covariance(self, names: list[Hashable]) -> Array:
         slots = [self._slots[name] for name in names]
-        return np.asarray(np.tensordot(self._weights, self._covariance, 1)[slots][:, slots])
+        # Not through BLAS, whose threads then spin on every core for far longer than this takes.
+        return np.asarray(np.einsum("g,gij->ij", self._weights, self._covariance)[slots][:, slots])
 
     def _predict(self, terms: Terms) -> tuple[Array, Array, Array]:
         """The sum's mean, its covariance with every unknown, and its variance."""
