@@ -229,7 +229,7 @@ def test_rules_that_cannot_be_met_are_refused(rules, said):
 
 @pytest.mark.parametrize(
     ("chance", "likeness", "passes"),
-    [(0.1, 1, True), (0.3, 1, False), (0.3, 0, True), (0.6, 0, False)],
+    [(0.05, 1, True), (0.3, 1, False), (0.3, 0, True), (0.6, 0, False)],
 )
 async def test_the_embedder_settles_only_what_the_judge_doubts(world, chance, likeness, passes):
     def embed(asked):

@@ -1,6 +1,5 @@
 """onbrief serve"""
 
-import gc
 import os
 import re
 import signal
@@ -82,6 +81,7 @@ async def _until_signalled(hosted: AbstractAsyncContextManager[str], host: str, 
 
     import structlog
 
+    from onbrief.services.runtime.garbage import collect_little_and_often
     from onbrief.services.runtime.monitoring import monitored
 
     task, loop = asyncio.current_task(), asyncio.get_running_loop()
@@ -92,10 +92,8 @@ async def _until_signalled(hosted: AbstractAsyncContextManager[str], host: str, 
     with monitored(host, port, token) as metrics, suppress(asyncio.CancelledError):
         structlog.get_logger().info("metrics", address=metrics)
         async with hosted as address:
-            # A full collection would otherwise walk every library's objects while callers wait.
-            gc.freeze()
             typer.echo(f"Serving on {address}")
-            await asyncio.Event().wait()
+            await collect_little_and_often()
 
 
 def _split(address: str) -> tuple[str, int]:

@@ -133,7 +133,7 @@ class JudgeSettings(ChatSettings):
     # Whether it may be asked about references at all.
     duels: bool = True
     # From this chance of a forbidden thing, an image is stopped unless the embedder clears it.
-    forbidden_above: Annotated[float, Field(gt=0, lt=1)] = 0.15
+    forbidden_above: Annotated[float, Field(gt=0, lt=1)] = 0.1
 
 
 class TwoModelSettings(ModelSettings):

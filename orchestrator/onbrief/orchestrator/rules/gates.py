@@ -26,7 +26,7 @@ from .book import does_not_show, shows
 # The chance from which the judge is taken to have seen something.
 SEEN = 0.5
 # Below this similarity, the embedder clears an image of a thing that the judge is in doubt about.
-UNLIKE = 0.15
+UNLIKE = 0.12
 
 
 class Gates:
