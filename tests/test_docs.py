@@ -15,7 +15,7 @@ from tests.servers import program
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Those that serve, build, install or measure are run by tests and benchmarks of their own.
-ELSEWHERE = re.compile(r"(?m)^(make|helm|onbrief (serve|bench)|source|python -m|npm|grpcurl)\b")
+ELSEWHERE = re.compile(r"(?m)^(make|helm|onbrief (serve|bench)|python -m|npm|grpcurl|\.venv)\b")
 
 
 def blocks(page, language):

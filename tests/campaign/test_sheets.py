@@ -153,7 +153,14 @@ def test_a_sheet_that_cannot_be_read_says_why(read, name, data, said):
 
 @pytest.mark.parametrize(
     ("typed", "number"),
-    [("1,234.5", 1234.5), ("1.234,5", 1234.5), ("1 234,5", 1234.5), ("0,125", 0.125), ("$2", 2)],
+    [
+        ("1,234.5", 1234.5),
+        ("1.234,5", 1234.5),
+        ("1 234,5", 1234.5),
+        ("0,125", 0.125),
+        ("$2", 2),
+        ("\uff10\uff0e\uff15", 0.5),
+    ],
 )
 def test_numbers_from_any_country(typed, number):
     assert numbers.decimal(typed, has_decimal_points=False) == number

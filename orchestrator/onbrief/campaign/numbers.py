@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from datetime import date, time, timedelta
 from typing import Any
 
@@ -63,4 +64,4 @@ def seconds(cell: Any, has_decimal_points: bool) -> float:
 def _bare(cell: Any) -> str:
     if len(text := str(cell)) > 40:
         raise ValueError(f"{cell!r:.40} is not a number")
-    return re.sub(r"[\s'\u2019$€£¥]|\b(?:USD|EUR|GBP)\b", "", text)
+    return re.sub(r"[\s'\u2019$€£¥]|\b(?:USD|EUR|GBP)\b", "", unicodedata.normalize("NFKC", text))

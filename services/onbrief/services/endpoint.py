@@ -24,7 +24,7 @@ CHECK_SECONDS = 20
 OUT_OF_CREDIT = re.compile(r"insufficient_quota|PerDay")
 REFUSAL = re.compile(r"moderation_blocked|content_policy_violation|content_filter")
 TOO_LONG = re.compile(
-    r"maximum model length|(?i)context.length|context.size|string_above_max_length|too long"
+    r"(?i)maximum model length|context.length|context.size|string_above_max_length|too long"
 )
 ONE_IMAGE = re.compile(r"(?i)at most \d+ image")
 BAD_KEY = re.compile(r"(?i)api.key")
