@@ -40,6 +40,8 @@ class Pod(threading.Thread):
             container.start()
         reported, filled = None, time.monotonic()
         while any(container.is_alive() for container in self.containers):
+            if self.node.is_stopping:
+                return
             is_ready = all(container.is_ready for container in self.containers)
             if is_ready != reported:
                 self._report("Running", reported := is_ready)

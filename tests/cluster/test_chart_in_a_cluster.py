@@ -93,6 +93,8 @@ def cluster(tmp_path_factory):
         yield SimpleNamespace(plane=plane, node=node, helm=helm, secret=secret, client=client)
     finally:
         node.is_stopping = True
+        # So that the stand-ins have made their last calls.
+        time.sleep(1)
         plane.stop()
 
 

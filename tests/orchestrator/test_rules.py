@@ -18,6 +18,7 @@ from tests.doubles import (
     PROFILE,
     World,
     changed,
+    eventually,
     failing,
     inversion,
     optimize,
@@ -129,7 +130,7 @@ def test_a_run_in_which_nothing_passes_says_so(onbrief, tmp_path):
     status, out, err = onbrief("optimize", BRIEF, "--rules=rules.toml", "--max-images=10")
     assert (status, "Stopped  nothing passed" in out) == (1, True)
     assert "every image was stopped: 10 broke [must show a dog]" in err
-    assert not list(tmp_path.rglob("*.png"))
+    assert eventually(lambda: not list(tmp_path.rglob("*.png")))
 
 
 async def test_every_prompt_drawn_obeys_the_rules_and_the_start_does_too(world):

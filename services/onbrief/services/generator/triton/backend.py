@@ -1,5 +1,6 @@
 """The generator's side of the call to Triton."""
 
+import asyncio
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,11 @@ class TritonBackend:
             )
         except InferenceServerException as error:
             raise self._explain(error) from error
+        except asyncio.CancelledError:
+            # Closing the client cancels its calls, whose callers would then never be answered.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise OnbriefError(Reason.UNREACHABLE, "Triton is being started again") from None
 
     def _explain(self, error: InferenceServerException) -> OnbriefError:
         reason, _, message = error.message().partition(": ")
