@@ -22,6 +22,11 @@ def blocks(page, language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text())
 
 
+def commands(page):
+    usable = (re.sub(r"(?m)^(source|onbrief serve).*\n", "", each) for each in blocks(page, "sh"))
+    return [example for example in usable if example and not ELSEWHERE.search(example)]
+
+
 def run(command, example, address, folder):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     done = subprocess.run(
@@ -53,15 +58,13 @@ def test_the_same_call_from_python_grpcurl_and_generated_stubs(world, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.stem)
 def test_every_command_runs_on_the_demos_models(page, world, tmp_path):
     for name in ("ad.png", "first.png", "second.png", "front.jpg", "side.jpg"):
         (tmp_path / name).write_bytes(swatch("red"))
-    usable = [re.sub(r"(?m)^(source|onbrief serve).*\n", "", each) for each in blocks(page, "sh")]
     with server_for(world) as address:
-        for example in usable:
-            if not ELSEWHERE.search(example):
-                run(["bash", "-ec"], example, address, tmp_path)
+        for example in commands(page):
+            run(["bash", "-ec"], example, address, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
