@@ -165,7 +165,7 @@ class Client:
         return int(self._repeatable("DeleteRuns", request, seconds=None).runs)
 
     def set_queue(self, paused: bool) -> None:
-        self._repeatable("SetQueue", pb.Queue(paused=paused))
+        self._repeatable("SetQueue", pb.SetQueueRequest(paused=paused))
 
     def terms(self) -> pb.Terms:
         terms: pb.Terms = self._repeatable("GetTerms", pb.GetTermsRequest())

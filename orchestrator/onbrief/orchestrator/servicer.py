@@ -145,10 +145,10 @@ class Orchestrator(Service, optimizer_pb2_grpc.OptimizerServiceServicer):
         await self._stored.cancel(run_ids)
         return pb.Affected(runs=len(run_ids))
 
-    async def SetQueue(self, request: pb.Queue, context: object) -> pb.Queue:
+    async def SetQueue(self, request: pb.SetQueueRequest, context: object) -> pb.Queue:
         self._require_operator("pause the queue")
         await self._database.run(replicas.set_paused, request.paused)
-        return request
+        return pb.Queue(paused=request.paused)
 
     async def GetImage(self, request: pb.GetImageRequest, context: object) -> Image:
         return await self._archive.image(TENANT.get(), request.run_id, request.id)

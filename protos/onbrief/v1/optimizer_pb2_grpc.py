@@ -84,7 +84,7 @@ class OptimizerServiceStub:
                 _registered_method=True)
         self.SetQueue = channel.unary_unary(
                 '/onbrief.v1.OptimizerService/SetQueue',
-                request_serializer=onbrief_dot_v1_dot_optimizer__pb2.Queue.SerializeToString,
+                request_serializer=onbrief_dot_v1_dot_optimizer__pb2.SetQueueRequest.SerializeToString,
                 response_deserializer=onbrief_dot_v1_dot_optimizer__pb2.Queue.FromString,
                 _registered_method=True)
         self.GetImage = channel.unary_unary(
@@ -275,7 +275,7 @@ def add_OptimizerServiceServicer_to_server(servicer, server):
             ),
             'SetQueue': grpc.unary_unary_rpc_method_handler(
                     servicer.SetQueue,
-                    request_deserializer=onbrief_dot_v1_dot_optimizer__pb2.Queue.FromString,
+                    request_deserializer=onbrief_dot_v1_dot_optimizer__pb2.SetQueueRequest.FromString,
                     response_serializer=onbrief_dot_v1_dot_optimizer__pb2.Queue.SerializeToString,
             ),
             'GetImage': grpc.unary_unary_rpc_method_handler(
@@ -574,7 +574,7 @@ class OptimizerService:
             request,
             target,
             '/onbrief.v1.OptimizerService/SetQueue',
-            onbrief_dot_v1_dot_optimizer__pb2.Queue.SerializeToString,
+            onbrief_dot_v1_dot_optimizer__pb2.SetQueueRequest.SerializeToString,
             onbrief_dot_v1_dot_optimizer__pb2.Queue.FromString,
             options,
             channel_credentials,

@@ -56,7 +56,7 @@ class OptimizerServiceStub:
     """Does the same for every run with some labels."""
     CancelRuns: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.CancelRunsRequest, _optimizer_pb2.Affected]
     """Cancels the unfinished runs with some labels or, for an operator, of a tenant."""
-    SetQueue: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.Queue, _optimizer_pb2.Queue]
+    SetQueue: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.SetQueueRequest, _optimizer_pb2.Queue]
     """Pauses the queue, or lets it go on. Runs under way are left to finish. For operators."""
     GetImage: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.GetImageRequest, _run_pb2.Image]
     """Returns one of the images or references that a run lists, with its data."""
@@ -96,7 +96,7 @@ class OptimizerServiceAsyncStub(OptimizerServiceStub):
     """Does the same for every run with some labels."""
     CancelRuns: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.CancelRunsRequest, _optimizer_pb2.Affected]  # type: ignore[assignment]
     """Cancels the unfinished runs with some labels or, for an operator, of a tenant."""
-    SetQueue: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.Queue, _optimizer_pb2.Queue]  # type: ignore[assignment]
+    SetQueue: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.SetQueueRequest, _optimizer_pb2.Queue]  # type: ignore[assignment]
     """Pauses the queue, or lets it go on. Runs under way are left to finish. For operators."""
     GetImage: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.GetImageRequest, _run_pb2.Image]  # type: ignore[assignment]
     """Returns one of the images or references that a run lists, with its data."""
@@ -191,7 +191,7 @@ class OptimizerServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def SetQueue(
         self,
-        request: _optimizer_pb2.Queue,
+        request: _optimizer_pb2.SetQueueRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_optimizer_pb2.Queue, _abc.Awaitable[_optimizer_pb2.Queue]]:
         """Pauses the queue, or lets it go on. Runs under way are left to finish. For operators."""
