@@ -106,6 +106,11 @@ def test_a_merged_cell_is_meant_for_each_row_and_a_formula_needs_its_result(read
     assert "C4 has no result" in third.problem
 
 
+@pytest.mark.parametrize("brief", ["a red cup", "緑茶"])
+def test_a_row_whose_id_is_total_is_no_footer(read, brief):
+    assert [row.brief for row in read("a.csv", f"id,brief\nTotal,{brief}")] == [brief]
+
+
 def test_a_hidden_row_and_a_date_for_a_deadline_are_named(read):
     book = workbook(["brief", "deadline"], ["a"], [], ["b", datetime(2030, 1, 1)], ["Total"])
     book.active.row_dimensions.group(2, 3, hidden=True)

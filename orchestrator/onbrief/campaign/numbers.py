@@ -8,6 +8,7 @@ from typing import Any
 
 from onbrief.rpc.durations import UNITS
 
+CURRENCY = r"[$€£¥]|\b(?:USD|EUR|GBP)\b"
 _GROUPED = r"[1-9]\d{{0,2}}(?:{0}\d{{3}})+"
 _UNIT_WORDS = r"(?i)\s*(?:(ms)|(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:ours?|rs?)?)$"
 
@@ -64,4 +65,4 @@ def seconds(cell: Any, has_decimal_points: bool) -> float:
 def _bare(cell: Any) -> str:
     if len(text := str(cell)) > 40:
         raise ValueError(f"{cell!r:.40} is not a number")
-    return re.sub(r"[\s'\u2019$€£¥]|\b(?:USD|EUR|GBP)\b", "", unicodedata.normalize("NFKC", text))
+    return re.sub(rf"[\s'\u2019]|{CURRENCY}", "", unicodedata.normalize("NFKC", text))

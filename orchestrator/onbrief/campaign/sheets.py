@@ -12,6 +12,7 @@ from onbrief.rpc.errors import OnbriefError, invalid
 from onbrief.rpc.limits import MAX_ROWS, MAX_SHEET_BYTES
 
 from .grids import Grid, Unreadable, text_grids, too_many_rows, workbook_grids
+from .numbers import CURRENCY
 
 COLUMNS = (
     "id brief references size deadline max_images max_judge_calls max_llm_tokens max_cost "
@@ -138,8 +139,10 @@ def _line(number: int, columns: Sequence[str | None], row: Sequence[Any]) -> Lin
 def _is_total(row: Sequence[Any]) -> bool:
     """A footer: the word, and then nothing but figures."""
     first, *rest = filter(_is_filled, row)
-    has_words = any(isinstance(cell, str) and re.search(r"[^\W\d_]{4}", cell) for cell in rest)
-    return _spelling(first) in TOTALS and bool(rest) and not has_words
+    if _spelling(first) not in TOTALS or not rest:
+        return False
+    text = " ".join(cell for cell in rest if isinstance(cell, str))
+    return not any(map(str.isalpha, re.sub(CURRENCY, "", text)))
 
 
 def _is_filled(cell: Any) -> bool:
