@@ -104,7 +104,10 @@ class Batch:
         latest, seen = {entry.key: entry for entry in self.books.entries.values()}, Counter[str]()
         for row in rows:
             request = row.request()
-            labels, digest = dict(request.labels), _digest(row.id, request)
+            labels = dict(request.labels)
+            # They change nothing that is drawn, so new ones do not make it a new row.
+            request.labels.clear()
+            digest = _digest(row.id, request)
             seen[digest] += 1
             key, budget = f"{digest}-{seen[digest]}", in_force(request.budget, self._terms)
             entry = latest.get(key)
@@ -220,8 +223,6 @@ def _outcome(row: Row, run: Run, entry: Entry) -> Outcome:
 
 
 def _digest(name: str, request: OptimizeRequest) -> str:
-    """Takes the labels off, since they change nothing that is drawn."""
-    request.labels.clear()
     body = request.SerializeToString(deterministic=True)
     return hashlib.sha256(f"{name}\0".encode() + body).hexdigest()[:32]
 
