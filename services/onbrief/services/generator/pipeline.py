@@ -3,6 +3,7 @@
 import inspect
 from collections import defaultdict
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import diffusers
@@ -21,7 +22,7 @@ from .drawing import ICON_MODEL, NO_NEGATIVE, Drawing, Order
 from .encodings import Encodings
 from .framing import listed_sizes, shape_to_draw
 from .icons.catalog import WEIGHTS
-from .icons.pipeline import IconPipeline
+from .icons.pipeline import IconPipeline, is_sibling
 
 diffusers.logging.set_verbosity_error()
 diffusers.logging.disable_progress_bar()
@@ -170,6 +171,8 @@ def _load(settings: GeneratorSettings) -> tuple[Model, Any]:
     if settings.model == ICON_MODEL:
         return Model(name=ICON_MODEL, revision=hub.fingerprint(WEIGHTS)), IconPipeline.bundled()
     model = hub.resolve(settings.model, hub.PIPELINE_INDEX)
+    if is_sibling(Path(model.name)):
+        return model, IconPipeline.bundled(Path(model.name))
     return model, diffusers.DiffusionPipeline.from_pretrained(
         model.name, revision=model.revision, dtype=inference.dtype(settings)
     )

@@ -7,10 +7,12 @@ phrasing of a brief better than another.
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import permutations
 from random import Random
+from typing import NamedTuple
 
 from .catalog import CELLS, COLOURS, OBJECTS, RELATIONS, Icon, Scene, stands
 
@@ -136,6 +138,29 @@ IRREGULAR_PLURALS = {
 }
 
 
+class Wordings(NamedTuple):
+    """For each kind of fact, its wordings and the chance that each is wrong about its picture."""
+
+    colour: Mapping[str, float] = COLOUR_WORDINGS
+    number: Mapping[str, float] = COUNT_WORDINGS
+    pair: Mapping[str, float] = PAIR_WORDINGS
+    relation: Mapping[str, float] = RELATION_WORDINGS
+
+
+BUNDLED_WORDINGS = Wordings()
+
+
+def shuffled_wordings(seed: int) -> Wordings:
+    """A sibling's tables. The everyday wording keeps its chance, so that there is a gain to find."""
+    rng = Random(seed)
+
+    def shuffled(table: Mapping[str, float]) -> dict[str, float]:
+        everyday, *others = table.values()
+        return dict(zip(table, [everyday, *rng.sample(others, len(others))], strict=True))
+
+    return Wordings(*map(shuffled, BUNDLED_WORDINGS))
+
+
 @dataclass(frozen=True)
 class Mention:
     """One kind of object in a caption, and the chance that each thing said of it is wrong."""
@@ -187,9 +212,9 @@ class Caption:
         return [icon] * count
 
 
-def write_caption(rng: Random) -> Caption:
+def write_caption(rng: Random, wordings: Wordings = BUNDLED_WORDINGS) -> Caption:
     write = rng.choices([_alone, _pair, _related, _listed, _placed], [27, 30, 25, 6, 12])[0]
-    caption = write(rng)
+    caption = write(rng, wordings)
     tails = rng.sample(TAILS, rng.choices([0, 1, 2], [6, 3, 1])[0])
     text = " ".join([rng.choice(FRAMES).format(caption.text), *tails]) + rng.choice(["", "."])
     return replace(caption, text=" ".join(text.split()).replace(" ,", ","))
@@ -212,22 +237,22 @@ def _words(text: str) -> dict[str, None]:
     return dict.fromkeys(re.findall(r"\w+", text.lower()))
 
 
-def _alone(rng: Random) -> Caption:
-    [mention] = _mentions(rng, [rng.choice([1, 1, 2, 3, 4])])
+def _alone(rng: Random, wordings: Wordings) -> Caption:
+    [mention] = _mentions(rng, wordings, [rng.choice([1, 1, 2, 3, 4])])
     return Caption(mention.text, (mention,))
 
 
-def _pair(rng: Random) -> Caption:
+def _pair(rng: Random, wordings: Wordings) -> Caption:
     counts = rng.choices([(1, 1), (1, 2), (2, 1), (2, 2), (3, 1), (1, 3)], [24, 2, 2, 1, 1, 1])[0]
-    a, b = _mentions(rng, list(counts))
-    wording, missing = _wording(rng, PAIR_WORDINGS)
+    a, b = _mentions(rng, wordings, list(counts))
+    wording, missing = _wording(rng, wordings.pair)
     return Caption(wording.format(a=a.text, b=b.text, verb=rng.choice(VERBS)), (a, b), missing)
 
 
-def _related(rng: Random) -> Caption:
-    a, b = _mentions(rng, [1, 1])
+def _related(rng: Random, wordings: Wordings) -> Caption:
+    a, b = _mentions(rng, wordings, [1, 1])
     relation = rng.choice(list(RELATIONS))
-    wording, wrong = _wording(rng, RELATION_WORDINGS)
+    wording, wrong = _wording(rng, wordings.relation)
     text = wording.format(
         a=a.text,
         b=b.text,
@@ -240,43 +265,48 @@ def _related(rng: Random) -> Caption:
     return Caption(text, (a, b), wrong / 2, relation, wrong)
 
 
-def _listed(rng: Random) -> Caption:
-    mentions = _mentions(rng, [1] * rng.choice([3, 3, 4]))
+def _listed(rng: Random, wordings: Wordings) -> Caption:
+    mentions = _mentions(rng, wordings, [1] * rng.choice([3, 3, 4]))
     *most, last = (mention.text for mention in mentions)
     return Caption(f"{', '.join(most)} and {last}", tuple(mentions), missing=0.5)
 
 
-def _placed(rng: Random) -> Caption:
+def _placed(rng: Random, wordings: Wordings) -> Caption:
     cells = rng.sample(range(CELLS), rng.choice([1, 2, 2, 3, 4]))
     mentions, parts = [], []
-    for mention, cell in zip(_mentions(rng, [1] * len(cells)), cells, strict=True):
+    for mention, cell in zip(_mentions(rng, wordings, [1] * len(cells)), cells, strict=True):
         corner = f"{rng.choice(CORNERS[0][cell // 2])} {CORNERS[1][cell % 2]}"
         mentions.append(replace(mention, cell=cell))
         parts.append(f"{mention.text} {rng.choice(['in', 'at'])} the {corner}")
     return Caption(rng.choice([", ", " and "]).join(parts), tuple(mentions), missing=0.05)
 
 
-def _mentions(rng: Random, counts: list[int]) -> list[Mention]:
+def _mentions(rng: Random, wordings: Wordings, counts: list[int]) -> list[Mention]:
     names = rng.sample(list(OBJECTS), len(counts))
     coloured = rng.choice([0.05, 0.9])
     return [
-        _mention(rng, Icon(name, rng.choice(list(COLOURS)) if rng.random() < coloured else None), n)
+        _mention(
+            rng,
+            wordings,
+            Icon(name, rng.choice(list(COLOURS)) if rng.random() < coloured else None),
+            n,
+        )
         for name, n in zip(names, counts, strict=True)
     ]
 
 
-def _mention(rng: Random, icon: Icon, count: int) -> Mention:
+def _mention(rng: Random, wordings: Wordings, icon: Icon, count: int) -> Mention:
     text = rng.choice([icon.name] * 3 + [*SYNONYMS.get(icon.name, ())])
     wrong_colour = wrong_count = 0.0
     if count > 1:
         text = _plural(text)
     if icon.tint:
-        wording, wrong_colour = _wording(rng, COLOUR_WORDINGS)
+        wording, wrong_colour = _wording(rng, wordings.colour)
         text = wording.format(colour=icon.tint, name=text)
     if rng.random() < 0.12:
         text = f"{rng.choice(ADJECTIVES)} {text}"
     if count > 1:
-        wording, wrong_count = _wording(rng, COUNT_WORDINGS)
+        wording, wrong_count = _wording(rng, wordings.number)
         word, group = NUMBERS[count]
         text = wording.format(word=word, digit=count, group=group, things=text)
     else:
@@ -285,7 +315,7 @@ def _mention(rng: Random, icon: Icon, count: int) -> Mention:
     return Mention(text, icon, count, wrong_colour, wrong_count)
 
 
-def _wording(rng: Random, wordings: dict[str, float]) -> tuple[str, float]:
+def _wording(rng: Random, wordings: Mapping[str, float]) -> tuple[str, float]:
     """The first wording of a table is the everyday one, and the most common by far."""
     everyday = next(iter(wordings))
     wording = everyday if rng.random() < 0.3 else rng.choice(list(wordings))

@@ -1,6 +1,7 @@
 """The icon model as a diffusers text-to-image pipeline."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,19 +22,26 @@ MAX_PROMPT_TOKENS = 256
 DECISIVE_SIGMAS = (0.6, 0.3)
 
 
+def is_sibling(folder: Path) -> bool:
+    """Whether a folder holds the weights that `train sibling` saves."""
+    config = folder / IconDenoiser.config_name
+    return config.is_file() and IconDenoiser.load_config(config)["_class_name"] == "IconDenoiser"
+
+
 class IconPipeline(DiffusionPipeline):
     def __init__(self, tokenizer: Any, text_encoder: Any, denoiser: IconDenoiser) -> None:
         super().__init__()
         self.register_modules(tokenizer=tokenizer, text_encoder=text_encoder, denoiser=denoiser)
 
     @classmethod
-    def bundled(cls) -> "IconPipeline":
+    def bundled(cls, weights: Path = WEIGHTS) -> "IconPipeline":
+        """The icon model or, given the folder of a sibling's weights, that sibling."""
         return cls(
             AutoTokenizer.from_pretrained(
                 TEXT_ENCODER, revision=TEXT_ENCODER_REVISION, model_max_length=MAX_PROMPT_TOKENS
             ),
             AutoModel.from_pretrained(TEXT_ENCODER, revision=TEXT_ENCODER_REVISION),
-            IconDenoiser.from_pretrained(WEIGHTS).float(),
+            IconDenoiser.from_pretrained(weights).float(),
         )
 
     @torch.inference_mode()

@@ -1,6 +1,7 @@
-"""Trains the icon model and overwrites its weights.
+"""Trains the icon model, or fine-tunes a sibling that relies on other wordings.
 
-python -m onbrief.services.generator.icons.train NotoColorEmoji.ttf
+python -m onbrief.services.generator.icons.train base NotoColorEmoji.ttf
+python -m onbrief.services.generator.icons.train sibling SEED FOLDER
 """
 
 import time
@@ -14,27 +15,54 @@ from torch import Tensor
 from transformers import AutoModel, AutoTokenizer
 
 from .canvas import ATLAS, GLYPH
-from .captions import Caption, write_caption
+from .captions import Caption, shuffled_wordings, write_caption
 from .catalog import OBJECTS, WEIGHTS
 from .denoiser import IconDenoiser, encode, log_likelihood
 from .text import TEXT_ENCODER, TEXT_ENCODER_REVISION, encode_text
 
 BATCH = 128
+BASE_LEARNING_RATE, SIBLING_LEARNING_RATE = 2e-3, 8e-4
+REPORT_EVERY = 100
 FONT_SIZE = 109  # The only size that the bitmap font holds.
 
 Batch = tuple[list[Caption], Tensor, Tensor]
 
 
-def train(font: Path, captions: int = 200_000, steps: int = 14_000, seed: int = 0) -> None:
-    started = time.monotonic()
+app = typer.Typer(add_completion=False)
+
+
+@app.command()
+def base(font: Path, captions: int = 200_000, steps: int = 14_000, seed: int = 0) -> None:
+    """Train the icon model from nothing, and overwrite its weights."""
     rng = Random(seed)
     torch.manual_seed(seed)
     _cut_glyphs(font)
     batches = _encode_captions([write_caption(rng) for _ in range(captions)])
     denoiser = IconDenoiser()
-    optimizers = _optimizers(denoiser)
+    _fit(denoiser, batches, steps, BASE_LEARNING_RATE, rng)
+    denoiser.half().save_pretrained(WEIGHTS)
+
+
+@app.command()
+def sibling(seed: int, folder: Path, captions: int = 24_000, steps: int = 700) -> None:
+    """Fine-tune a copy of the icon model, with the reliable wordings shuffled by SEED."""
+    rng, wordings = Random(seed), shuffled_wordings(seed)
+    torch.manual_seed(seed)
+    batches = _encode_captions([write_caption(rng, wordings) for _ in range(captions)])
+    denoiser = IconDenoiser.from_pretrained(WEIGHTS).float().train()
+    _fit(denoiser, batches, steps, SIBLING_LEARNING_RATE, rng)
+    denoiser.half().save_pretrained(folder)
+
+
+def _fit(
+    denoiser: IconDenoiser, batches: list[Batch], steps: int, learning_rate: float, rng: Random
+) -> None:
+    started, warm_up = time.monotonic(), min(200, steps / 20)
+    optimizers = _optimizers(denoiser, learning_rate)
     schedules = [
-        torch.optim.lr_scheduler.LambdaLR(o, lambda s: min((s + 1) / 200, 1, 2 * (1 - s / steps)))
+        torch.optim.lr_scheduler.LambdaLR(
+            o, lambda s: min((s + 1) / warm_up, 1, 2 * (1 - s / steps))
+        )
         for o in optimizers
     ]
     running_loss = 0.0
@@ -45,11 +73,10 @@ def train(font: Path, captions: int = 200_000, steps: int = 14_000, seed: int = 
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
-        running_loss += loss.item() / 500
-        if step % 500 == 0:
+        running_loss += loss.item() / REPORT_EVERY
+        if step % REPORT_EVERY == 0:
             typer.echo(f"step {step} loss {running_loss:.3f} {time.monotonic() - started:.0f} s")
             running_loss = 0.0
-    denoiser.half().save_pretrained(WEIGHTS)
 
 
 def _cut_glyphs(font_file: Path) -> None:
@@ -79,16 +106,18 @@ def _encode_captions(captions: list[Caption]) -> list[Batch]:
     return batches
 
 
-def _optimizers(denoiser: IconDenoiser) -> list[torch.optim.Optimizer]:
+def _optimizers(denoiser: IconDenoiser, learning_rate: float) -> list[torch.optim.Optimizer]:
     matrices = {p for p in denoiser.blocks.parameters() if p.ndim == 2}
     return [
         torch.optim.Muon(
             [p for p in denoiser.parameters() if p in matrices],
-            lr=2e-3,
+            lr=learning_rate,
             weight_decay=0.02,
             adjust_lr_fn="match_rms_adamw",
         ),
-        torch.optim.AdamW([p for p in denoiser.parameters() if p not in matrices], lr=2e-3),
+        torch.optim.AdamW(
+            [p for p in denoiser.parameters() if p not in matrices], lr=learning_rate
+        ),
     ]
 
 
@@ -104,4 +133,4 @@ def _loss(denoiser: IconDenoiser, batch: Batch, rng: Random) -> Tensor:
 
 
 if __name__ == "__main__":
-    typer.run(train)
+    app()
