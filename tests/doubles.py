@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from onbrief.orchestrator.driver import Driver
+from onbrief.orchestrator.engine.run import RunEngine
 from onbrief.orchestrator.plan import plan_run
 from onbrief.orchestrator.servicer import Orchestrator
 from onbrief.rpc.errors import OnbriefError, Reason
@@ -224,18 +224,18 @@ def request(**fields):
 
 
 async def open_run(world, profile=PROFILE, **fields):
-    return await Driver.open("run", plan_run(request(**fields), profile), world, profile)
+    return await RunEngine.open("run", plan_run(request(**fields), profile), world, profile)
 
 
 async def optimize(world, **fields):
-    driver = await open_run(world, **fields)
-    await driver.run()
-    return driver.journal.run
+    engine = await open_run(world, **fields)
+    await engine.run()
+    return engine.journal.run
 
 
-def recorded(driver):
+def recorded(engine):
     events = []
-    driver.journal.listeners.append(events.append)
+    engine.journal.listeners.append(events.append)
     return events
 
 

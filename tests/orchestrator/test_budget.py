@@ -9,7 +9,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from onbrief.orchestrator.ledger import Exhausted, Ledger
+from onbrief.orchestrator.ledger import BudgetExceeded, Ledger
 from onbrief.orchestrator.strategies import FOR_BRIEFS, FOR_REFERENCES
 from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.v1.optimizer_pb2 import SearchSettings
@@ -53,7 +53,7 @@ def test_no_mix_of_concurrency_failure_and_cancellation_overspends(
         async def chaos(method, request):
             arrived["calls"] += 1
             if arrived["calls"] == cancel_at_call:
-                driver.cancel()
+                engine.cancel()
             for _ in range(rng.randrange(12)):
                 await asyncio.sleep(0)
             if rng.random() < failure_rate:
@@ -65,15 +65,15 @@ def test_no_mix_of_concurrency_failure_and_cancellation_overspends(
         name, _, references = strategy.partition(" ")
         target = inversion(judge=rng.choice(["auto", "vlm"])) if references else {"scorer": scorer}
         try:
-            driver = await open_run(
+            engine = await open_run(
                 world, profile, budget=budget, settings=search, **target | {"strategy": name}
             )
         except OnbriefError as error:
             assume(error.reason is not Reason.BUDGET_TOO_SMALL)
             raise
-        await driver.run()
+        await engine.run()
         assert asyncio.all_tasks() == {asyncio.current_task()}
-        return world.spent, driver.journal.run
+        return world.spent, engine.journal.run
 
     with mock.patch("onbrief.orchestrator.calls.FIRST_PAUSE_SECONDS", 0):
         truth, run = asyncio.run(scenario())
@@ -137,6 +137,6 @@ async def test_an_image_seen_before_is_judged_for_free():
 def test_money_is_counted_in_decimals():
     ledger = Ledger(Budget(max_cost=0.3), PRICES)
     for _ in range(3):
-        ledger.hold(Counter(images=1)).settle(Counter(images=1))
-    with pytest.raises(Exhausted):
-        ledger.hold(Counter(embeddings=1))
+        ledger.reserve(Counter(images=1)).settle(Counter(images=1))
+    with pytest.raises(BudgetExceeded):
+        ledger.reserve(Counter(embeddings=1))

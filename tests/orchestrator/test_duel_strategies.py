@@ -7,7 +7,14 @@ import pytest
 
 from onbrief.orchestrator.strategies import FOR_REFERENCES
 from onbrief.orchestrator.strategies.base import Search
-from onbrief.orchestrator.strategies.work import Critique, Duel, Kinship, Rating, Rewrite, Trial
+from onbrief.orchestrator.strategies.work import (
+    Critique,
+    Duel,
+    Rating,
+    Rewrite,
+    TextSimilarity,
+    Trial,
+)
 from onbrief.v1.common_pb2 import Score
 
 # 3 beats three rivals and is the Copeland winner. 0 beats 3, so there is no Condorcet winner,
@@ -23,7 +30,7 @@ def cyclic(a, b):
     return 0.85 if (a, b) in BEATS else 0.15
 
 
-def play(name, chance_of=higher, seed=0, kinship=lambda prompt: 0, references=1, **settings):
+def play(name, chance_of=higher, seed=0, similarities=lambda prompt: 0, references=1, **settings):
     """Prompts are numbers. A duel is decided by its images, so a repeat falls the same way."""
     kind, numbers, asked = FOR_REFERENCES[name], count(1), defaultdict(list)
     strategy = kind(Search("0", replace(kind.defaults, **settings), seed, references))
@@ -38,8 +45,8 @@ def play(name, chance_of=higher, seed=0, kinship=lambda prompt: 0, references=1,
                 return float((luck < chance_of(low, high)) == (int(a.prompt) == low))
             case Rating():
                 return int(work.trial.prompt) / 1000
-            case Kinship():
-                return [kinship(int(prompt)) for prompt in work.prompts]
+            case TextSimilarity():
+                return [similarities(int(prompt)) for prompt in work.prompts]
             case Critique():
                 return f"after {work.leader}"
         return Score(score=0.5)
@@ -106,7 +113,9 @@ def test_evenly_split_pairs_are_fed_back():
 @pytest.mark.parametrize(("strength", "expected"), [(1, 10), (1000, 4)])
 def test_a_strong_text_prior_outweighs_the_duels(strength, expected):
     settings = {"rounds": 1, "prior_strength": strength}
-    strategy, _ = play("prism-duel", lambda a, b: 0.0, kinship=lambda n: float(n == 4), **settings)
+    strategy, _ = play(
+        "prism-duel", lambda a, b: 0.0, similarities=lambda n: float(n == 4), **settings
+    )
     assert winner(strategy) == expected
 
 

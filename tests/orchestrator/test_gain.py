@@ -3,7 +3,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from onbrief.orchestrator.gain import interval
+from onbrief.orchestrator.engine.measurement import interval
 
 TRIALS = 1500
 

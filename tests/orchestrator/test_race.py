@@ -9,7 +9,7 @@ import pytest
 from onbrief.bench.search.results import Entry
 from onbrief.bench.search.simulation import BASE, Simulation
 from onbrief.bench.search.suite import outcome_of
-from onbrief.orchestrator.strategies.race.beliefs import NOISE, Beliefs
+from onbrief.orchestrator.strategies.race.posterior import NOISE, Posterior
 from onbrief.services.profile import Prices
 from onbrief.v1.optimizer_pb2 import SearchSettings
 from onbrief.v1.proposer_pb2 import RewriteResponse
@@ -35,13 +35,13 @@ def mean_gain(entry, references=False):
 
 
 def test_beliefs_find_the_noise_and_carry_evidence_to_relatives():
-    beliefs, chance = Beliefs(2), np.random.default_rng(0)
-    beliefs.define("parent", {}, 0.3, mean=0.5)
-    beliefs.define("child", {"parent": 1}, 0.01)
+    posterior, chance = Posterior(2), np.random.default_rng(0)
+    posterior.define("parent", {}, 0.3, mean=0.5)
+    posterior.define("child", {"parent": 1}, 0.01)
     for _ in range(60):
-        beliefs.observe({"parent": 1}, float(chance.normal(0.8, 0.04)), NOISE)
-    assert beliefs.typical(NOISE) == pytest.approx(0.04, abs=0.005)
-    assert beliefs.means(["parent", "child"]) == pytest.approx([0.8, 0.8], abs=0.02)
+        posterior.observe({"parent": 1}, float(chance.normal(0.8, 0.04)), NOISE)
+    assert posterior.typical(NOISE) == pytest.approx(0.04, abs=0.005)
+    assert posterior.means(["parent", "child"]) == pytest.approx([0.8, 0.8], abs=0.02)
 
 
 def test_it_beats_the_papers_on_fewer_images_and_judge_calls():

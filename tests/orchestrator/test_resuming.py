@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 
-from onbrief.orchestrator.driver import Driver
-from onbrief.orchestrator.past import Past
+from onbrief.orchestrator.engine.replay import ReplayCache
+from onbrief.orchestrator.engine.run import RunEngine
+from onbrief.orchestrator.image_store import ImageStore
 from onbrief.orchestrator.plan import plan_run
-from onbrief.orchestrator.shelf import Shelf
 from onbrief.v1.optimizer_pb2 import SearchSettings
 from onbrief.v1.run_pb2 import RUN_STATE_SUCCEEDED, Budget
 from tests.doubles import PROFILE, World, inversion, noise, recorded, request
@@ -22,7 +22,7 @@ TARGETS = {
 }
 
 
-class KeepingShelf(Shelf):
+class KeepingImageStore(ImageStore):
     def keep_only(self, images):
         pass
 
@@ -30,40 +30,42 @@ class KeepingShelf(Shelf):
 async def cut_off_and_resumed(fields, at_call):
     settings = SearchSettings(duels_per_round=6)
     plan = plan_run(request(budget=Budget(max_images=IMAGES), settings=settings, **fields), PROFILE)
-    calls, cut, shelf = Counter(), asyncio.Future(), KeepingShelf()
+    calls, cut, image_store = Counter(), asyncio.Future(), KeepingImageStore()
 
     async def count_down(method, _):
         calls["made"] += 1
         if calls["made"] == at_call:
-            cut.set_result((list(events), first.calls.usage(at_worst=True), +first.calls.flying))
+            cut.set_result((list(events), first.calls.usage(at_worst=True), +first.calls.in_flight))
             first.calls.close()
             running.cancel()
         await asyncio.sleep(0)
 
     world = World(noise, count_down)
-    first = await Driver.open("run", plan, world, PROFILE, shelf=shelf)
+    first = await RunEngine.open("run", plan, world, PROFILE, image_store=image_store)
     events = recorded(first)
     running = asyncio.create_task(first.run())
     await asyncio.wait([running])
     if not cut.done():
         return world, first.journal.run, events, Counter()
-    history, usage, flying = cut.result()
-    second = await Driver.open("run", plan, world, PROFILE, Past(history, usage), shelf)
+    history, usage, in_flight = cut.result()
+    second = await RunEngine.open(
+        "run", plan, world, PROFILE, ReplayCache(history, usage), image_store
+    )
     later = recorded(second)
     await second.run()
-    return world, second.journal.run, history + later, flying
+    return world, second.journal.run, history + later, in_flight
 
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("at_call", [1, 3, 12, 40, 75, 110, 150, 170])
 async def test_spending_is_kept_and_only_calls_in_flight_are_repeated(target, at_call):
-    world, run, events, flying = await cut_off_and_resumed(TARGETS[target], at_call)
+    world, run, events, in_flight = await cut_off_and_resumed(TARGETS[target], at_call)
     assert run.state == RUN_STATE_SUCCEEDED
     assert [event.number for event in events] == list(range(1, len(events) + 1))
     assert world.spent["images"] <= run.usage.images <= IMAGES
     drawn = Counter((each.prompt, each.seed) for each in world.requests["Generate"])
     # A reply that had come but was not yet written down is in flight too.
-    assert drawn.total() - len(drawn) <= max(flying["images"], PROFILE.orchestrator.concurrency)
+    assert drawn.total() - len(drawn) <= max(in_flight["images"], PROFILE.orchestrator.concurrency)
     for kind in ("drawn", "scored"):
         images = [getattr(event, kind).id for event in events if event.HasField(kind)]
         assert len(images) == len(set(images))

@@ -29,11 +29,11 @@ from onbrief.v1.proposer_pb2 import (
 )
 from onbrief.v1.run_pb2 import Budget, Decomposition, Usage
 
-from .ledger import FREE, IMAGE, JUDGE_CALL, RESOURCES, Amount, Exhausted, Hold, Ledger
-from .memo import Memo
+from .image_store import image_id
+from .ledger import FREE, IMAGE, JUDGE_CALL, RESOURCES, Amount, BudgetExceeded, Ledger, Reservation
 from .mesh import Mesh, Undelivered
 from .replies import require_sound
-from .shelf import image_id
+from .single_flight import SingleFlight
 
 ATTEMPTS = 3
 FIRST_PAUSE_SECONDS = 0.1
@@ -68,11 +68,13 @@ class Calls:
         self.notes: list[str] = []
         self.on_note: Callable[[str], None] = lambda _: None
         # The worst case of the calls under way.
-        self.flying: Amount = Counter()
+        self.in_flight: Amount = Counter()
         # Awaited before a paid call leaves. A stored run writes down what it may be about to spend.
         self.before_spending: Callable[[], Awaitable[None]] | None = None
         self._is_closed = False
-        self._views = Memo[str, NDArray[np.float64]](LRUCache(2 * profile.orchestrator.concurrency))
+        self._views = SingleFlight[str, NDArray[np.float64]](
+            LRUCache(2 * profile.orchestrator.concurrency)
+        )
         self._mesh = mesh
         self._timeout = profile.orchestrator.call_timeout
 
@@ -91,7 +93,7 @@ class Calls:
         self._is_closed = True
 
     def usage(self, at_worst: bool = False) -> Usage:
-        spent = self.ledger.spent + self.flying if at_worst else self.ledger.spent
+        spent = self.ledger.spent + self.in_flight if at_worst else self.ledger.spent
         usage = Usage(
             images=spent["images"],
             judge_calls=spent["judge_calls"],
@@ -119,39 +121,41 @@ class Calls:
             self.models[role] = own if own and own.name else service.model
             self.abilities[role] = service.abilities
 
-    async def generate(self, request: GenerateRequest, hold: Hold | None) -> GenerateResponse:
-        response: GenerateResponse = await self._call("generator", request, IMAGE, hold)
+    async def generate(
+        self, request: GenerateRequest, reservation: Reservation | None
+    ) -> GenerateResponse:
+        response: GenerateResponse = await self._call("generator", request, IMAGE, reservation)
         return response
 
     async def answer(
-        self, image: bytes, questions: Sequence[str], hold: Hold | None
+        self, image: bytes, questions: Sequence[str], reservation: Reservation | None
     ) -> list[float]:
-        response = await self._judge(AnswerRequest(image=image, questions=questions), hold)
+        response = await self._judge(AnswerRequest(image=image, questions=questions), reservation)
         return list(response.probabilities)
 
-    async def rate(self, request: RateRequest, hold: Hold | None) -> float:
-        return float((await self._judge(request, hold)).rating)
+    async def rate(self, request: RateRequest, reservation: Reservation | None) -> float:
+        return float((await self._judge(request, reservation)).rating)
 
-    async def duel(self, request: DuelRequest, hold: Hold | None) -> float:
-        return float((await self._judge(request, hold)).probability_a)
+    async def duel(self, request: DuelRequest, reservation: Reservation | None) -> float:
+        return float((await self._judge(request, reservation)).probability_a)
 
     async def read(self, image: bytes) -> Sequence[Line]:
         return list((await self._attempts("judge", ReadRequest(image=image), FREE)).lines)
 
     async def embed(
-        self, request: EmbedRequest, hold: Hold | None = None
+        self, request: EmbedRequest, reservation: Reservation | None = None
     ) -> tuple[NDArray[np.float64], EmbedResponse]:
         """A row of unit length for each text, then each image."""
         count = len(request.texts) + len(request.images)
         role = "embedder" + VISION * request.for_likeness
-        response = await self._call(role, request, Counter(embeddings=count), hold)
+        response = await self._call(role, request, Counter(embeddings=count), reservation)
         return np.array([row.values[:] for row in (*response.texts, *response.images)]), response
 
-    async def look_at(self, image: bytes, hold: Hold | None) -> NDArray[np.float64]:
+    async def look_at(self, image: bytes, reservation: Reservation | None) -> NDArray[np.float64]:
         """Its embedding beside texts, made once for the gate, the scorer and the variants."""
 
         async def embed() -> NDArray[np.float64]:
-            return np.asarray((await self.embed(EmbedRequest(images=[image]), hold))[0][0])
+            return np.asarray((await self.embed(EmbedRequest(images=[image]), reservation))[0][0])
 
         return await self._views.once(image_id(image), embed)
 
@@ -179,8 +183,8 @@ class Calls:
         role += REWRITER * getattr(request, "one_pass", False)
         return await self._call(role, request, await self.quote(request))
 
-    async def _judge(self, request: Message, hold: Hold | None) -> Any:
-        response = await self._call("judge", request, JUDGE_CALL, hold)
+    async def _judge(self, request: Message, reservation: Reservation | None) -> Any:
+        response = await self._call("judge", request, JUDGE_CALL, reservation)
         if response.hard:
             self.note(
                 "The judge gives no probabilities, so each of its verdicts is all or nothing."
@@ -188,23 +192,23 @@ class Calls:
         return response
 
     async def _call(
-        self, role: str, request: Message, worst: Amount, hold: Hold | None = None
+        self, role: str, request: Message, worst: Amount, reservation: Reservation | None = None
     ) -> Any:
         service = service_of(role)
-        response = await self._attempts(service, request, worst, hold)
+        response = await self._attempts(service, request, worst, reservation)
         if response.model != self.models[role]:
             raise model_changed(service)
         return response
 
     async def _attempts(
-        self, service: str, request: Message, worst: Amount, hold: Hold | None = None
+        self, service: str, request: Message, worst: Amount, reservation: Reservation | None = None
     ) -> Any:
         failures, pause, patience = 0, FIRST_PAUSE_SECONDS, time.monotonic() + self._timeout
         last: OnbriefError | None = None
         while True:
             try:
-                return await self._attempt(service, request, worst, hold)
-            except Exhausted as short:
+                return await self._attempt(service, request, worst, reservation)
+            except BudgetExceeded as short:
                 # With no budget for a retry, the cause worth reporting is still the failure.
                 raise (last or short) from None
             except OnbriefError as error:
@@ -218,12 +222,12 @@ class Calls:
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
 
     async def _attempt(
-        self, service: str, request: Message, worst: Amount, out_of: Hold | None
+        self, service: str, request: Message, worst: Amount, out_of: Reservation | None
     ) -> Any:
         if self._is_closed:
             await asyncio.Future()
-        hold, spent = self.ledger.hold(worst, out_of), FREE
-        self.flying += worst
+        reservation, spent = self.ledger.reserve(worst, out_of), FREE
+        self.in_flight += worst
         try:
             if worst and self.before_spending:
                 await self.before_spending()
@@ -237,8 +241,8 @@ class Calls:
                 spent = FREE
             raise
         finally:
-            self.flying -= worst
-            hold.settle(spent)
+            self.in_flight -= worst
+            reservation.settle(spent)
             for resource, count in (*spent.items(), ("cost", float(self.ledger.cost(spent)))):
                 metrics.SPENT.labels(resource, TENANT.get()).inc(count)
 

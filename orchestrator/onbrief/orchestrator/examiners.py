@@ -10,7 +10,7 @@ from onbrief.services.profile import Profile
 
 from .calls import Calls
 from .graders import grader_for
-from .ledger import EMBEDDING, FREE, IMAGE, Amount, Hold, times
+from .ledger import EMBEDDING, FREE, IMAGE, Amount, Reservation, times
 from .plan import Plan
 from .rules.gates import Gates
 
@@ -39,10 +39,10 @@ class Examiners:
         """The most that getting ready could spend."""
         return self.gates.quote + await self.grader.quote()
 
-    async def position(self, image: bytes, hold: Hold) -> bytes:
+    async def position(self, image: bytes, reservation: Reservation) -> bytes:
         """Where it lies among other images: by its embedding, or else by a thumbnail's colours."""
         if self._plan.embeds_images:
-            vector = await self._calls.look_at(image, hold)
+            vector = await self._calls.look_at(image, reservation)
         else:
             vector = await asyncio.to_thread(_colours, image)
         return vector.astype("<f2").tobytes()

@@ -13,12 +13,12 @@ from onbrief.v1.proposer_pb2 import DecomposeRequest
 from onbrief.v1.run_pb2 import Decomposition
 
 from .calls import Calls
-from .ledger import Amount, Hold
+from .image_store import image_id
+from .ledger import Amount, Reservation
 from .likeness.panel import Panel
-from .memo import Memo
 from .plan import Plan, Rubric
 from .scorers.base import Brief
-from .shelf import image_id
+from .single_flight import SingleFlight
 
 # In a duel, a lead of 0.1 in the brief's score multiplies the odds by e.
 SCENE_SHARPNESS = 10
@@ -30,7 +30,7 @@ class BriefGrader:
     def __init__(self, rubric: Rubric, calls: Calls) -> None:
         self._rubric = rubric
         self._calls = calls
-        self._scores = Memo[str, Score]()
+        self._scores = SingleFlight[str, Score]()
         viewers = rubric.scorer.viewers
         self.cost: Amount = +Counter(
             judge_calls=viewers.count("judge"), embeddings=viewers.count("embedder")
@@ -67,14 +67,14 @@ class BriefGrader:
             rows, response = await self._calls.embed(EmbedRequest(texts=texts))
             self._texts = rows * response.similarity_scale
 
-    async def score(self, image: bytes, hold: Hold | None = None) -> Score:
+    async def score(self, image: bytes, reservation: Reservation | None = None) -> Score:
         async def ask() -> Score:
             answers: list[float] = []
             similarities: list[float] = []
             if questions := self._scorer.questions():
-                answers = await self._calls.answer(image, questions, hold)
+                answers = await self._calls.answer(image, questions, reservation)
             if self._texts.size:
-                vector = await self._calls.look_at(image, hold)
+                vector = await self._calls.look_at(image, reservation)
                 similarities = (self._texts @ vector).clip(0, 1).tolist()
             return self._scorer.score(answers, similarities)
 
@@ -95,7 +95,7 @@ class ReferenceGrader:
         self._panel = panel
         self._scene = scene
         self._seconds = seconds
-        self._glances = Memo[str, float]()
+        self._proxy_scores = SingleFlight[str, float]()
 
     @property
     def name(self) -> str:
@@ -120,14 +120,14 @@ class ReferenceGrader:
         if self._scene:
             await self._scene.prepare(decompose)
 
-    async def score(self, image: bytes, hold: Hold | None = None) -> Score:
-        likeness = await self._glances.once(
-            image_id(image), lambda: self._panel.glance(self._references, image, hold)
+    async def score(self, image: bytes, reservation: Reservation | None = None) -> Score:
+        likeness = await self._proxy_scores.once(
+            image_id(image), lambda: self._panel.proxy_score(self._references, image, reservation)
         )
         checks = [CheckScore(question="Likeness to the references", probability=likeness)]
         if not self._scene:
             return Score(score=likeness, checks=checks)
-        scene = await self._scene.score(image, hold)
+        scene = await self._scene.score(image, reservation)
         return Score(score=(likeness + scene.score) / 2, checks=[*checks, *scene.checks])
 
     async def rate(self, image: bytes, reference: int) -> float:

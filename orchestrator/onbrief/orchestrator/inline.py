@@ -12,7 +12,7 @@ from onbrief.v1.run_pb2 import STOP_REASON_DEADLINE, Event, Run, Usage
 
 from .admission import Admission
 from .daybook import Daybook
-from .driver import Driver
+from .engine.run import RunEngine
 from .mesh import Mesh
 from .outcomes import count_finished, new_run_id
 from .plan import Plan
@@ -23,24 +23,26 @@ class InlineRuns:
     def __init__(self, mesh: Mesh, profile: Profile, daybook: Daybook) -> None:
         self._mesh, self._profile, self._daybook = mesh, profile, daybook
         self._admission = Admission(profile.orchestrator.max_runs)
-        self._live: dict[asyncio.Task[None], Driver] = {}
+        self._live: dict[asyncio.Task[None], RunEngine] = {}
 
     async def run(self, plan: Plan, tenant: Tenant) -> Run:
         name, arrived = TENANT.get(), time.monotonic()
-        driver: Driver | None = None
+        engine: RunEngine | None = None
 
         def usage() -> Usage:
-            return driver.calls.usage(at_worst=True) if driver else Usage()
+            return engine.calls.usage(at_worst=True) if engine else Usage()
 
         with self._admission.place(name, tenant.max_runs, plan.seconds) as crowd:
             async with self._daybook.setting_aside(name, tenant.daily_limits, plan.budget, usage):
                 run_id = new_run_id()
                 structlog.contextvars.bind_contextvars(run_id=run_id)
-                driver = await Driver.open(run_id, plan, self._mesh, self._profile, since=arrived)
-                await self._drive(driver, crowd)
-        run = driver.journal.snapshot()
+                engine = await RunEngine.open(
+                    run_id, plan, self._mesh, self._profile, since=arrived
+                )
+                await self._drive(engine, crowd)
+        run = engine.journal.snapshot()
         for image in run.images:
-            image.data = driver.shelf.files[image.id]
+            image.data = engine.image_store.files[image.id]
         return run
 
     async def drain(self, grace: float) -> None:
@@ -48,25 +50,25 @@ class InlineRuns:
         ends = time.monotonic() + grace
         while self._live and (left := ends - time.monotonic()) > 0:
             await asyncio.wait(list(self._live), timeout=left)
-        for driver in self._live.values():
-            driver.cancel()
+        for engine in self._live.values():
+            engine.cancel()
 
-    async def _drive(self, driver: Driver, crowd: int) -> None:
+    async def _drive(self, engine: RunEngine, crowd: int) -> None:
         def time_first_image(event: Event) -> None:
             ran_out = event.finished.stop_reason == STOP_REASON_DEADLINE
             if event.HasField("scored") or event.HasField("rejected") or ran_out:
                 self._admission.observe(crowd, event.usage.elapsed.ToNanoseconds() / 1e9)
-                driver.journal.listeners.clear()
+                engine.journal.listeners.clear()
 
-        driver.journal.listeners.append(time_first_image)
-        task = asyncio.create_task(driver.run())
-        self._live[task] = driver
+        engine.journal.listeners.append(time_first_image)
+        task = asyncio.create_task(engine.run())
+        self._live[task] = engine
         try:
             with metrics.RUNS_IN_FLIGHT.track_inprogress():
                 await asyncio.shield(task)
         finally:
             # Spends no more for a caller who has gone.
-            driver.cancel()
+            engine.cancel()
             await task
             del self._live[task]
-            count_finished(driver.journal.run)
+            count_finished(engine.journal.run)

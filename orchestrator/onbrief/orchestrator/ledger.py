@@ -20,7 +20,7 @@ FREE = Amount()
 IMAGE, JUDGE_CALL, EMBEDDING = Amount(images=1), Amount(judge_calls=1), Amount(embeddings=1)
 
 
-class Exhausted(Exception):
+class BudgetExceeded(Exception):
     """The limit on `resource` would have to be `needed` for the request to fit."""
 
     def __init__(self, resource: str, needed: Decimal) -> None:
@@ -54,13 +54,13 @@ class Ledger:
         return sum((self._prices[name] * count for name, count in amount.items()), Decimal(0))
 
     def require(self, amount: Amount) -> None:
-        """Raises Exhausted unless `amount` is free."""
+        """Raises BudgetExceeded unless `amount` is free."""
         total = self.spent + self.held + amount
         for resource, limit in self._limits.items():
             if (needed := self._measure(total, resource)) > limit:
-                raise Exhausted(resource, needed)
+                raise BudgetExceeded(resource, needed)
 
-    def room(self, each: Amount) -> float:
+    def remaining(self, each: Amount) -> float:
         """How many times `each` is free, which is infinite if nothing limits it."""
         taken = self.spent + self.held
         fits = (
@@ -73,24 +73,24 @@ class Ledger:
     def exchange_rate(self, amount: Amount, unit: Amount) -> float:
         """How many of `unit` it is worth: in money or against the limits, whichever is more."""
         money = float(self.cost(amount) / self.cost(unit)) if self.cost(unit) else 0
-        scarcity = self.room(unit) / max(self.room(amount), 1)
+        scarcity = self.remaining(unit) / max(self.remaining(amount), 1)
         return max(money, scarcity if math.isfinite(scarcity) else 0)
 
-    def hold(self, amount: Amount, out_of: "Hold | None" = None) -> "Hold":
+    def reserve(self, amount: Amount, out_of: "Reservation | None" = None) -> "Reservation":
         """Sets `amount` aside, taking first from a larger hold that was made for the purpose."""
         moved = out_of.amount & amount if out_of else Counter()
         self.require(amount - moved)
         if out_of:
             out_of.amount = out_of.amount - moved
         self.held += amount - moved
-        return Hold(self, amount)
+        return Reservation(self, amount)
 
     def _measure(self, amount: Amount, resource: str) -> Decimal:
         return self.cost(amount) if resource == "cost" else Decimal(amount[resource])
 
 
 @dataclass
-class Hold:
+class Reservation:
     """Leaving the `with` block frees whatever was not settled."""
 
     ledger: Ledger

@@ -11,9 +11,9 @@ from onbrief.v1.common_pb2 import Ability
 from onbrief.v1.run_pb2 import Goal, Run, RunState, StopReason, Verdict
 
 from .calls import Calls
+from .image_store import image_id
 from .journal import Journal
 from .plan import Plan
-from .shelf import image_id
 
 log = structlog.get_logger()
 
@@ -89,7 +89,7 @@ def conclude(
 
 
 def abandon(journal: Journal, error: OnbriefError | None) -> None:
-    """Ends a run that no driver holds, with its best so far: cancelled, or failed by `error`."""
+    """Ends a run that no engine holds, with its best so far: cancelled, or failed by `error`."""
     outcome = unmeasured(journal.run)
     if error:
         outcome.state, outcome.stop_reason = RunState.RUN_STATE_FAILED, StopReason.STOP_REASON_ERROR

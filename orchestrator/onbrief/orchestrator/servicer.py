@@ -28,7 +28,7 @@ from .calls import Calls
 from .diagnosis import diagnose
 from .durable.stored import StoredRuns
 from .inline import InlineRuns
-from .ledger import Exhausted, unit_prices
+from .ledger import BudgetExceeded, unit_prices
 from .mesh import GrpcMesh
 from .plan import plan_run, plan_scoring, scorers_for
 from .scoring import compare_images, score_images
@@ -204,7 +204,7 @@ class Orchestrator(Service, optimizer_pb2_grpc.OptimizerServiceServicer):
         try:
             async with self._stored.daybook.setting_aside(TENANT.get(), daily, budget, calls.usage):
                 yield calls
-        except Exhausted as short:
+        except BudgetExceeded as short:
             raise OnbriefError(
                 Reason.OVER_LIMIT, f"this needs more than the tenant's max_{short.resource}"
             ) from None

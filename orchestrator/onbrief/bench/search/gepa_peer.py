@@ -10,7 +10,7 @@ from gepa.api import optimize
 from gepa.core.adapter import EvaluationBatch
 
 from onbrief.orchestrator.scorers.base import average
-from onbrief.orchestrator.strategies.work import Rating, Rewrite, Standing, Trial
+from onbrief.orchestrator.strategies.work import RankedCandidate, Rating, Rewrite, Trial
 from onbrief.v1.common_pb2 import Score
 
 from .player import Table
@@ -36,7 +36,7 @@ class _Adapter:
     def propose_new_texts(
         self, candidate: dict[str, str], dataset: Mapping[str, Sequence[Any]], components: object
     ) -> dict[str, str]:
-        parent = Standing(candidate["prompt"], dataset["prompt"][0]["score"])
+        parent = RankedCandidate(candidate["prompt"], dataset["prompt"][0]["score"])
         attempt = Trial(parent.prompt, 0) if self._table.world.references else None
         prompts = self._table.do(Rewrite([parent], 1, attempt=attempt))
         return {"prompt": prompts[0] if prompts else parent.prompt}
@@ -58,7 +58,10 @@ def play_gepa(table: Table, seed: int) -> str:
     adapter: Any = _Adapter(table)
 
     def out_of_budget(gepa_state: Any) -> bool:
-        return table.room() < 2 * MINIBATCH + len(validation) or gepa_state.i > table.limits.images
+        return (
+            table.remaining() < 2 * MINIBATCH + len(validation)
+            or gepa_state.i > table.limits.images
+        )
 
     result: Any = optimize(
         {"prompt": table.world.start},

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from onbrief.orchestrator.gain import MAX_SEEDS, MIN_SEEDS, interval
+from onbrief.orchestrator.engine.measurement import MAX_SEEDS, MIN_SEEDS, interval
 
 from ..options import Figures
 from .simulation import BASE, HELD_OUT, STEEPNESS, TUNING, Setting

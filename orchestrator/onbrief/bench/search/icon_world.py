@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from onbrief.orchestrator.scorers.base import mean_of
-from onbrief.orchestrator.strategies.work import Kinship, Rewrite, Work
+from onbrief.orchestrator.strategies.work import Rewrite, TextSimilarity, Work
 from onbrief.services.generator.icons.catalog import Scene
 from onbrief.services.generator.icons.pipeline import IconPipeline
 from onbrief.services.proposer.meaning import keeps_meaning
@@ -88,7 +88,7 @@ class IconWorld:
         ]
 
     def answer(self, work: Work[Any]) -> object:
-        if not isinstance(work, Kinship):
+        if not isinstance(work, TextSimilarity):
             return ""
         rows = self._easel.pipeline.encode_prompt([work.anchor, *work.prompts])[0]
         anchor, *others = (row.mean(0) for row in rows)

@@ -57,7 +57,7 @@ class Table:
         self.scores: dict[tuple[str, int], Score] = {}
         self._verdicts: dict[object, float] = {}
 
-    def room(self) -> int:
+    def remaining(self) -> int:
         calls = UNLIMITED if self.world.references else self.limits.judge_calls - self.judge_calls
         return min(self.limits.images - len(self.scores), calls)
 
@@ -75,7 +75,7 @@ class Table:
                     return ab
                 return (1 + ab - self._verdict((b, a), lambda: self.world.duel(b, a))) / 2
             case Rewrite():
-                self._require(self.room())
+                self._require(self.remaining())
                 return self.world.propose(work)
         return self.world.answer(work)
 
@@ -86,7 +86,7 @@ class Table:
     def _drawn(self, trial: Trial) -> tuple[str, int]:
         image = trial.prompt, trial.seed_number
         if image not in self.scores:
-            self._require(self.room())
+            self._require(self.remaining())
             self.judge_calls += not self.world.references
             self.scores[image] = self.world.score(*image)
         return image
@@ -112,11 +112,13 @@ def play(kind: type[Strategy], table: Table, seed: int, **settings: Any) -> str:
             replace(kind.defaults, **settings),
             seed,
             world.references,
-            table.room,
+            table.remaining,
             CONCURRENCY,
             images_wanted=IMAGES_WANTED * table.limits.for_images,
-            duel_price=price_of("duel", table.room() / max(duels, 1)) if world.references else None,
-            duel_room=duels,
+            duel_price=price_of("duel", table.remaining() / max(duels, 1))
+            if world.references
+            else None,
+            duels_remaining=duels,
         )
     )
     queue, is_spent = deque[Work[Any]](), False

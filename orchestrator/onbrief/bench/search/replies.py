@@ -10,9 +10,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from onbrief.orchestrator.engine.executor import history_of
 from onbrief.orchestrator.strategies.base import Settings
 from onbrief.orchestrator.strategies.work import Rewrite
-from onbrief.orchestrator.worker import history_of
 from onbrief.services.proposer.servicer import Proposer
 from onbrief.v1.proposer_pb2 import CaptionRequest, RewriteRequest
 

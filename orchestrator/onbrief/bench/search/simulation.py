@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from onbrief.orchestrator.scorers.base import mean_of
-from onbrief.orchestrator.strategies.work import Kinship, Rewrite, Work
+from onbrief.orchestrator.strategies.work import Rewrite, TextSimilarity, Work
 from onbrief.v1.common_pb2 import Score
 
 Array = NDArray[np.float64]
@@ -112,7 +112,7 @@ class Simulation:
         return [str(n) for n in range(len(self._strengths))[-work.count :]]
 
     def answer(self, work: Work[Any]) -> object:
-        if isinstance(work, Kinship):
+        if isinstance(work, TextSimilarity):
             anchor = self._strengths[int(work.anchor)]
             return [math.exp(-np.var(self._strengths[int(p)] - anchor)) for p in work.prompts]
         return "feedback"

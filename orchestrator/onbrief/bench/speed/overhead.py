@@ -5,7 +5,7 @@ import time
 
 from google.protobuf.duration_pb2 import Duration
 
-from onbrief.orchestrator.driver import Driver
+from onbrief.orchestrator.engine.run import RunEngine
 from onbrief.orchestrator.mesh import GrpcMesh
 from onbrief.orchestrator.plan import plan_run
 from onbrief.services.profile import MODEL_SERVICES, Profile
@@ -37,9 +37,9 @@ async def _measure(addresses: dict[str, str], profile: Profile, most: int) -> Fi
                 settings=SearchSettings(rounds=1000),
             )
             started = time.process_time()
-            driver = await Driver.open("run", plan_run(request, profile), mesh, profile)
-            await driver.run()
-            usage = driver.journal.run.usage
+            engine = await RunEngine.open("run", plan_run(request, profile), mesh, profile)
+            await engine.run()
+            usage = engine.journal.run.usage
             calls = usage.images + usage.judge_calls + usage.embeddings + usage.llm_tokens
             figures[f"{strategy}_cpu_ms_a_call_at_{images}"] = (
                 1000 * (time.process_time() - started) / calls

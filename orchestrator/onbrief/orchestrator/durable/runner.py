@@ -15,14 +15,14 @@ from onbrief.services.runtime.tasks import cancel_all
 from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Attempt, Event
 
 from ..calls import model_changed
-from ..driver import Driver
+from ..engine.replay import ReplayCache
+from ..engine.run import RunEngine
 from ..mesh import Mesh
 from ..outcomes import count_finished
-from ..past import Past
 from ..plan import plan_run
 from ..storage import writing
 from .archive import Archive
-from .scribe import Scribe, StoredShelf
+from .scribe import DurableImageStore, Scribe
 
 RETRY_SECONDS = 1.0
 # After two crashes a run is suspect, and suspects go one at a time, so that the blame for the
@@ -45,7 +45,7 @@ log = structlog.get_logger()
 
 
 class Live(NamedTuple):
-    driver: Driver
+    engine: RunEngine
     scribe: Scribe
     # Set when the run has been written down for the last time here.
     ended: asyncio.Event
@@ -79,10 +79,10 @@ class Runner:
         """Starts no more calls, and gives up each run where it stands."""
         self._is_leaving, runs = True, list(self.live.values())
         for live in runs:
-            live.driver.calls.close()
+            live.engine.calls.close()
         ends = time.monotonic() + min(grace, HANDOVER_SECONDS)
         while time.monotonic() < ends:
-            is_quiet = not any(live.driver.calls.flying for live in self.live.values())
+            is_quiet = not any(live.engine.calls.in_flight for live in self.live.values())
             if not self.live:
                 break
             # Once more after the last call, for its image to reach the store.
@@ -121,7 +121,7 @@ class Runner:
         run_id = claim.run.id
         TENANT.set(claim.tenant)
         try:
-            driver = await self._open(claim)
+            engine = await self._open(claim)
         except OnbriefError as error:
             if error.reason in PASSING:
                 await self._database.run(writing.release, run_id, claim.attempt)
@@ -129,7 +129,7 @@ class Runner:
             await self._archive.end(run_id, error)
             return True
         live = self.live[run_id] = Live(
-            driver, Scribe(self._archive, driver, claim.attempt), asyncio.Event()
+            engine, Scribe(self._archive, engine, claim.attempt), asyncio.Event()
         )
         self._archive.written_here.add(run_id)
         try:
@@ -145,22 +145,25 @@ class Runner:
             live.ended.set()
         return is_over
 
-    async def _open(self, claim: writing.Claim) -> Driver:
-        run, shelf = claim.run, StoredShelf(self._archive.files, claim.run.id, self._room)
-        claim.request.references.extend([await shelf.get(each) for each in run.references])
-        plan, past = plan_run(claim.request, self._profile), Past(claim.events, run.usage)
-        driver = await Driver.open(run.id, plan, self._mesh, self._profile, past, shelf)
-        models = driver.calls.models
+    async def _open(self, claim: writing.Claim) -> RunEngine:
+        run, image_store = (
+            claim.run,
+            DurableImageStore(self._archive.files, claim.run.id, self._room),
+        )
+        claim.request.references.extend([await image_store.get(each) for each in run.references])
+        plan, replay = plan_run(claim.request, self._profile), ReplayCache(claim.events, run.usage)
+        engine = await RunEngine.open(run.id, plan, self._mesh, self._profile, replay, image_store)
+        models = engine.calls.models
         changed = [role for role in models if run.models.get(role, models[role]) != models[role]]
         if changed and (run.usage.images or run.usage.llm_tokens):
             raise model_changed(changed[0])
-        return driver
+        return engine
 
     async def _drive(self, live: Live, claim: writing.Claim) -> bool:
-        driver, scribe, _ = live
+        engine, scribe, _ = live
         metrics.RUNS_RESUMED.inc(any(event.HasField("attempt") for event in claim.events))
-        driver.journal.record(Event(attempt=Attempt(models=driver.calls.models)))
-        work = driver.run(), scribe.keep_up(), scribe.lost.wait(), self._time_to_leave.wait()
+        engine.journal.record(Event(attempt=Attempt(models=engine.calls.models)))
+        work = engine.run(), scribe.keep_up(), scribe.lost.wait(), self._time_to_leave.wait()
         running, *others = [asyncio.create_task(each) for each in work]
         try:
             await asyncio.wait([running, *others], return_when=asyncio.FIRST_COMPLETED)
@@ -168,7 +171,7 @@ class Runner:
             await scribe.save()
         finally:
             await cancel_all([running, *others])
-        is_over = driver.journal.run.state != RUN_STATE_RUNNING and not scribe.lost.is_set()
+        is_over = engine.journal.run.state != RUN_STATE_RUNNING and not scribe.lost.is_set()
         if is_over:
-            count_finished(driver.journal.run)
+            count_finished(engine.journal.run)
         return is_over

@@ -14,8 +14,8 @@ from typing import TypeVar
 from onbrief.rpc.errors import OnbriefError
 from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Event
 
-from ..driver import Driver
-from ..shelf import Shelf
+from ..engine.run import RunEngine
+from ..image_store import ImageStore
 from ..storage import writing
 from ..storage.files import Files
 from .archive import Archive
@@ -26,7 +26,7 @@ RETRY_SECONDS = 0.5
 STORE_PATIENCE_SECONDS = 30.0
 
 
-class StoredShelf(Shelf):
+class DurableImageStore(ImageStore):
     """It keeps every image until the run ends, so that none has to be bought twice."""
 
     def __init__(self, files: Files, run_id: str, room: asyncio.Semaphore) -> None:
@@ -58,16 +58,16 @@ async def _patiently(use_store: Callable[[], Awaitable[Result]]) -> Result:
 
 
 class Scribe:
-    def __init__(self, archive: Archive, driver: Driver, attempt: int) -> None:
+    def __init__(self, archive: Archive, engine: RunEngine, attempt: int) -> None:
         # Set when the run turns out to have been cancelled, deleted or taken over.
         self.lost = asyncio.Event()
-        self._archive, self._driver, self._attempt = archive, driver, attempt
+        self._archive, self._driver, self._attempt = archive, engine, attempt
         self._unsaved: list[Event] = []
         self._grew, self._turn = asyncio.Event(), asyncio.Lock()
         self._begun = self._saved = 0
         self._is_done = False
-        driver.journal.listeners.append(self._hear)
-        driver.calls.before_spending = self._before_spending
+        engine.journal.listeners.append(self._hear)
+        engine.calls.before_spending = self._before_spending
 
     async def keep_up(self) -> None:
         while True:

@@ -13,7 +13,7 @@ from onbrief.v1.optimizer_pb2 import CreateRunRequest, OptimizeRequest
 from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Event, Run
 
 from ..daybook import Daybook, today
-from ..driver import Driver
+from ..engine.run import RunEngine
 from ..mesh import Mesh
 from ..outcomes import new_run_id
 from ..plan import Plan
@@ -55,20 +55,20 @@ class StoredRuns:
         self._upkeep.start()
         run = await database.run(reading.by_request_id, name, asked.request_id, fingerprint)
         if not run:
-            driver = await self._opened(plan)
+            engine = await self._opened(plan)
             first: list[Event] = []
-            driver.journal.listeners.append(first.append)
-            driver.begin()
+            engine.journal.listeners.append(first.append)
+            engine.begin()
             new = writing.NewRun(
                 name,
-                _settled(asked.request, driver.plan),
+                _settled(asked.request, engine.plan),
                 asked.request_id,
                 fingerprint,
-                driver.journal.run,
+                engine.journal.run,
                 first[0],
                 owner=None if self._queue.is_shared else self.archive.replica,
             )
-            run = await self._store(new, driver.plan.references, tenant)
+            run = await self._store(new, engine.plan.references, tenant)
         if run.state == RUN_STATE_RUNNING:
             await self._queue.add(run.id, name)
         return run
@@ -77,7 +77,7 @@ class StoredRuns:
         # All are stopped before any is waited for, and the queued go first, or they would start.
         here = {each: self._runner.live[each] for each in run_ids if each in self._runner.live}
         for live in here.values():
-            live.driver.cancel()
+            live.engine.cancel()
         for run_id in sorted(run_ids, key=here.__contains__):
             if run_id in here:
                 with suppress(TimeoutError):
@@ -97,11 +97,11 @@ class StoredRuns:
         await self.daybook.catch_up()
         await asyncio.to_thread(self.archive.database.close)
 
-    async def _opened(self, plan: Plan) -> Driver:
+    async def _opened(self, plan: Plan) -> RunEngine:
         """So that a bad file or too small a budget is refused now, and not from the queue."""
         run_id = new_run_id()
         structlog.contextvars.bind_contextvars(run_id=run_id)
-        return await Driver.open(run_id, plan, self._mesh, self._profile)
+        return await RunEngine.open(run_id, plan, self._mesh, self._profile)
 
     async def _store(self, new: writing.NewRun, references: Sequence[bytes], tenant: Tenant) -> Run:
         database, run = self.archive.database, new.run

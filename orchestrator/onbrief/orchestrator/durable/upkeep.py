@@ -68,7 +68,7 @@ class Upkeep:
         # A run that was cancelled elsewhere should not wait for a slow call to find that out.
         if live := dict(self._runner.live):
             for run_id in live.keys() - await self._run(reading.owned_by, replica):
-                if live[run_id].driver.journal.run.state == RUN_STATE_RUNNING:
+                if live[run_id].engine.journal.run.state == RUN_STATE_RUNNING:
                     live[run_id].scribe.lost.set()
 
     async def _recover(self) -> None:

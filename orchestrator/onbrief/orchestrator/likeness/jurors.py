@@ -14,9 +14,9 @@ from onbrief.v1.embedder_pb2 import EmbedRequest
 from onbrief.v1.judge_pb2 import DuelRequest, RateRequest
 
 from ..calls import Calls
-from ..ledger import EMBEDDING, FREE, JUDGE_CALL, Amount, Hold
-from ..memo import Memo
-from ..shelf import image_id
+from ..image_store import image_id
+from ..ledger import EMBEDDING, FREE, JUDGE_CALL, Amount, Reservation
+from ..single_flight import SingleFlight
 
 # A lead of 0.05 in likeness is odds of e to 1. It orders duels, and is not fitted to people.
 SHARPNESS = 20
@@ -36,12 +36,14 @@ class Juror(ABC):
         self._subject_only = subject_only
 
     @abstractmethod
-    async def rate(self, references: Sequence[bytes], image: bytes, hold: Hold | None) -> float:
+    async def rate(
+        self, references: Sequence[bytes], image: bytes, reservation: Reservation | None
+    ) -> float:
         """From 0, unrelated, to 1, the same."""
 
     @abstractmethod
     async def duel(
-        self, references: Sequence[bytes], a: bytes, b: bytes, hold: Hold | None
+        self, references: Sequence[bytes], a: bytes, b: bytes, reservation: Reservation | None
     ) -> float:
         """The probability that `a`, shown first, is the nearer."""
 
@@ -51,15 +53,17 @@ class VlmJuror(Juror):
     needs = Ability.ABILITY_SEVERAL_IMAGES
     rating_cost = duel_cost = JUDGE_CALL
 
-    async def rate(self, references: Sequence[bytes], image: bytes, hold: Hold | None) -> float:
+    async def rate(
+        self, references: Sequence[bytes], image: bytes, reservation: Reservation | None
+    ) -> float:
         request = RateRequest(references=references, image=image, subject_only=self._subject_only)
-        return await self._calls.rate(request, hold)
+        return await self._calls.rate(request, reservation)
 
     async def duel(
-        self, references: Sequence[bytes], a: bytes, b: bytes, hold: Hold | None
+        self, references: Sequence[bytes], a: bytes, b: bytes, reservation: Reservation | None
     ) -> float:
         request = DuelRequest(references=references, a=a, b=b, subject_only=self._subject_only)
-        return await self._calls.duel(request, hold)
+        return await self._calls.duel(request, reservation)
 
 
 class EmbeddingJuror(Juror):
@@ -70,30 +74,32 @@ class EmbeddingJuror(Juror):
 
     def __init__(self, calls: Calls, subject_only: bool = False) -> None:
         super().__init__(calls, subject_only)
-        self._vectors = Memo[str, NDArray[np.float64]]()
+        self._vectors = SingleFlight[str, NDArray[np.float64]]()
         self._unrelated = 0.0
 
-    async def rate(self, references: Sequence[bytes], image: bytes, hold: Hold | None) -> float:
-        return min(max(await self._likeness(references, image, hold), 0), 1)
+    async def rate(
+        self, references: Sequence[bytes], image: bytes, reservation: Reservation | None
+    ) -> float:
+        return min(max(await self._likeness(references, image, reservation), 0), 1)
 
     async def duel(
-        self, references: Sequence[bytes], a: bytes, b: bytes, hold: Hold | None
+        self, references: Sequence[bytes], a: bytes, b: bytes, reservation: Reservation | None
     ) -> float:
         first, second = [await self._likeness(references, image, None) for image in (a, b)]
         return 1 / (1 + math.exp(SHARPNESS * (second - first)))
 
     async def _likeness(
-        self, references: Sequence[bytes], image: bytes, hold: Hold | None
+        self, references: Sequence[bytes], image: bytes, reservation: Reservation | None
     ) -> float:
         """The mean cosine with the references, from where unrelated images lie up to 1."""
-        vector = await self._vector(image, hold)
+        vector = await self._vector(image, reservation)
         cosine = np.mean([vector @ await self._vector(each, None) for each in references])
         return float(cosine - self._unrelated) / (1 - self._unrelated)
 
-    async def _vector(self, image: bytes, hold: Hold | None) -> NDArray[np.float64]:
+    async def _vector(self, image: bytes, reservation: Reservation | None) -> NDArray[np.float64]:
         async def embed() -> NDArray[np.float64]:
             request = EmbedRequest(images=[image], for_likeness=True)
-            rows, response = await self._calls.embed(request, hold)
+            rows, response = await self._calls.embed(request, reservation)
             self._unrelated = response.unrelated_cosine
             return np.asarray(rows[0])
 

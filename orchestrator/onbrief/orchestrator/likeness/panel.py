@@ -9,7 +9,7 @@ from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.services.runtime.tasks import gather_all
 
 from ..calls import Calls
-from ..ledger import Amount, Hold, times
+from ..ledger import Amount, Reservation, times
 from . import audition
 from .jurors import JURORS, Juror
 
@@ -33,8 +33,8 @@ class Panel:
         self._weights = {kind(calls, subject_only): 1.0 for kind in able}
         self._unproven = [] if chosen else list(self._weights)
         for juror in self._unproven[1:]:
-            room = calls.ledger.room(audition.cost(juror))
-            if not audition.remembered(juror) and room * AUDITION_SHARE < 1:
+            remaining = calls.ledger.remaining(audition.cost(juror))
+            if not audition.remembered(juror) and remaining * AUDITION_SHARE < 1:
                 self._leave_untried(juror)
 
     @property
@@ -70,9 +70,11 @@ class Panel:
             if not result.weight:
                 self._dismiss(juror, f"got {result.accuracy:.0%} of some easy duels right")
 
-    async def glance(self, references: Sequence[bytes], image: bytes, hold: Hold | None) -> float:
+    async def proxy_score(
+        self, references: Sequence[bytes], image: bytes, reservation: Reservation | None
+    ) -> float:
         """The cheapest judge's rating."""
-        return await next(iter(self._weights)).rate(references, image, hold)
+        return await next(iter(self._weights)).rate(references, image, reservation)
 
     async def rate(self, references: Sequence[bytes], image: bytes) -> float:
         """The dearest judge's rating."""
@@ -85,11 +87,13 @@ class Panel:
 
         async def verdict(juror: Juror) -> float:
             if not both_orders:
-                return await juror.duel(references, a, b, hold)
-            ab, ba = await gather_all(juror.duel(references, *o, hold) for o in ((a, b), (b, a)))
+                return await juror.duel(references, a, b, reservation)
+            ab, ba = await gather_all(
+                juror.duel(references, *o, reservation) for o in ((a, b), (b, a))
+            )
             return 0.5 + (ab - ba) / 2
 
-        with self._calls.ledger.hold(self.duel_cost(both_orders)) as hold:
+        with self._calls.ledger.reserve(self.duel_cost(both_orders)) as reservation:
             return fmean(
                 await gather_all(map(verdict, self._weights)), list(self._weights.values())
             )

@@ -16,10 +16,10 @@ from onbrief.v1.common_pb2 import CheckScore
 from onbrief.v1.embedder_pb2 import EmbedRequest
 
 from ..calls import Calls
-from ..ledger import FREE, JUDGE_CALL, Amount, Hold
-from ..memo import Memo
+from ..image_store import image_id
+from ..ledger import FREE, JUDGE_CALL, Amount, Reservation
 from ..plan import Plan
-from ..shelf import image_id
+from ..single_flight import SingleFlight
 from . import lettering, safety
 from .book import does_not_show, shows
 
@@ -42,7 +42,7 @@ class Gates:
             *(self._rules.must_not_show if plan.embeds_images else ()),
         ]
         self._vectors: dict[str, NDArray[np.float64]] = {}
-        self._verdicts = Memo[str, list[str]]()
+        self._verdicts = SingleFlight[str, list[str]]()
         # Beside the image's embedding, which a run makes once for all who look at it.
         self.cost: Amount = JUDGE_CALL if self._things else FREE
         self.quote: Amount = +Counter(embeddings=len(self._texts))
@@ -52,28 +52,28 @@ class Gates:
             rows, response = await self._calls.embed(EmbedRequest(texts=self._texts))
             self._vectors = dict(zip(self._texts, rows * response.similarity_scale, strict=True))
 
-    async def broken_by(self, image: bytes, hold: Hold) -> list[str]:
+    async def broken_by(self, image: bytes, reservation: Reservation) -> list[str]:
         """The rules that it breaks. Raises if any could not be checked."""
-        return await self._verdicts.once(image_id(image), lambda: self._check(image, hold))
+        return await self._verdicts.once(image_id(image), lambda: self._check(image, reservation))
 
     def checks(self, broken: Sequence[str]) -> list[CheckScore]:
         rules = self._book.for_images()
         return [CheckScore(question=rule, probability=rule not in broken) for rule in rules]
 
-    async def _check(self, image: bytes, hold: Hold) -> list[str]:
+    async def _check(self, image: bytes, reservation: Reservation) -> list[str]:
         if not self._book.reads_lettering:
-            return await self._by_sight(image, hold)
-        seen, read = await gather_all([self._by_sight(image, hold), self._by_ocr(image)])
+            return await self._by_sight(image, reservation)
+        seen, read = await gather_all([self._by_sight(image, reservation), self._by_ocr(image)])
         return list(dict.fromkeys(seen + read))
 
-    async def _by_sight(self, image: bytes, hold: Hold) -> list[str]:
+    async def _by_sight(self, image: bytes, reservation: Reservation) -> list[str]:
         chances, similarities = dict[str, float](), dict[str, float]()
         if self._vectors:
-            vector = await self._calls.look_at(image, hold)
+            vector = await self._calls.look_at(image, reservation)
             similarities = {text: float(row @ vector) for text, row in self._vectors.items()}
         if self._things:
             questions = [f"Is there {thing} in the picture?" for thing in self._things]
-            answers = await self._calls.answer(image, questions, hold)
+            answers = await self._calls.answer(image, questions, reservation)
             chances = dict(zip(self._things, answers, strict=True))
 
         def may_be_there(thing: str) -> bool:

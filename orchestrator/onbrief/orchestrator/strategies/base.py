@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol, TypeAlias
 from onbrief.v1.common_pb2 import Addition
 from onbrief.v1.run_pb2 import StopReason
 
-from .work import Standing, Work
+from .work import RankedCandidate, Work
 
 Stop: TypeAlias = StopReason.ValueType
 UNLIMITED = 1_000_000
@@ -49,7 +49,7 @@ class Search:
     seed: int = 0
     references: int = 0
     # About how many more trials the search's share of the budget, time included, allows.
-    room: Callable[[], int] = lambda: UNLIMITED
+    remaining: Callable[[], int] = lambda: UNLIMITED
     # How much work may be in flight.
     concurrency: int = 8
     # If the goal is the best images and not the best prompt, how many.
@@ -58,7 +58,7 @@ class Search:
     rewrite_price: Callable[[], float] = lambda: LEAST_PRICES["rewrite"]
     duel_price: float | None = None
     # How many duels the search's share of the budget allows.
-    duel_room: int = UNLIMITED
+    duels_remaining: int = UNLIMITED
 
 
 def price_of(kind: str, *ratios: float) -> float:
@@ -86,8 +86,8 @@ class Strategy(Asker, ABC):
         self.search = search
         self.start = search.start
         self.settings = search.settings
-        self.chance = Random(search.seed)
+        self.rng = Random(search.seed)
 
     @abstractmethod
-    def ranking(self) -> Iterable[Standing]:
+    def ranking(self) -> Iterable[RankedCandidate]:
         """The candidates, best first. Must hold at any moment, since a budget can end at any."""

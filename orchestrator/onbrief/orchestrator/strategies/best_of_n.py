@@ -9,7 +9,7 @@ from onbrief.v1.run_pb2 import STOP_REASON_COMPLETED, STOP_REASON_TARGET_REACHED
 
 from .base import Search, Settings, Stop
 from .rounds import RoundBased, Steps
-from .work import Standing, Trial, Work
+from .work import RankedCandidate, Trial, Work
 
 
 class BestOfN(RoundBased):
@@ -32,8 +32,8 @@ class BestOfN(RoundBased):
     def record(self, work: Work[Any], result: Score) -> None:
         self._best = nlargest(self._wanted, [*self._best, result], key=lambda score: score.score)
 
-    def ranking(self) -> Sequence[Standing]:
-        return [Standing(self.start, score) for score in self._best[:1]]
+    def ranking(self) -> Sequence[RankedCandidate]:
+        return [RankedCandidate(self.start, score) for score in self._best[:1]]
 
 
 class CaptionOnly(BestOfN):

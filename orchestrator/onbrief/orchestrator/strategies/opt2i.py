@@ -6,7 +6,7 @@ from onbrief.v1.run_pb2 import STOP_REASON_COMPLETED, STOP_REASON_TARGET_REACHED
 
 from .base import Stop
 from .rounds import ByMeanScore, Steps, all_of, one
-from .work import Rewrite, Standing
+from .work import RankedCandidate, Rewrite
 
 
 class Opt2i(ByMeanScore):
@@ -19,6 +19,6 @@ class Opt2i(ByMeanScore):
             yield from all_of(self.trials(prompts or ()))
         return STOP_REASON_TARGET_REACHED if self.target_reached() else STOP_REASON_COMPLETED
 
-    def history(self) -> Sequence[Standing]:
+    def history(self) -> Sequence[RankedCandidate]:
         """The best so far, in ascending order."""
         return self.ranking()[: self.settings.history_length][::-1]

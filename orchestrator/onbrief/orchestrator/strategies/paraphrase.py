@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from .opt2i import Opt2i
-from .work import Standing
+from .work import RankedCandidate
 
 
 class Paraphrase(Opt2i):
-    def history(self) -> Sequence[Standing]:
+    def history(self) -> Sequence[RankedCandidate]:
         return ()

@@ -7,7 +7,7 @@ from onbrief.v1.run_pb2 import STOP_REASON_COMPLETED
 from .base import Settings, Stop
 from .rounds import Steps, all_of, one
 from .tournament import WAVE, ByDuels
-from .work import Duel, Rewrite, Standing, Trial
+from .work import Duel, RankedCandidate, Rewrite, Trial
 
 # The width of the bounds in double Thompson sampling (Wu and Liu, 2016).
 ALPHA = 0.51
@@ -32,7 +32,7 @@ class Pdo(ByDuels):
             most = self.settings.duels_per_round if len(self.tournament.prompts) > 1 else 0
             for asked in range(0, most, WAVE):
                 yield [self._sampled_duel() for _ in range(min(WAVE, most - asked))]
-            if rounds_left and self.search.room():
+            if rounds_left and self.search.remaining():
                 yield from self._mutate()
         return STOP_REASON_COMPLETED
 
@@ -40,7 +40,7 @@ class Pdo(ByDuels):
         """The leader's mutants take the places of the worst."""
         ranked = [standing.prompt for standing in self.ranking()]
         count = self.affordable(self.settings.rewrites_per_round)
-        mutants = (yield from one(Rewrite([Standing(ranked[0])], count))) or []
+        mutants = (yield from one(Rewrite([RankedCandidate(ranked[0])], count))) or []
         self.tournament.keep(ranked[: max(2, self.settings.pool_size - len(mutants))])
         yield from self._admit(mutants)
 

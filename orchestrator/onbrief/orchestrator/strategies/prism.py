@@ -11,7 +11,7 @@ from onbrief.v1.run_pb2 import STOP_REASON_COMPLETED
 from .base import Search, Settings, Stop
 from .rounds import Steps, all_of
 from .tournament import ByDuels, Tournament
-from .work import Rating, Rewrite, Standing, Trial
+from .work import RankedCandidate, Rating, Rewrite, Trial
 
 FINALISTS = 5
 
@@ -21,8 +21,8 @@ class Attempt(NamedTuple):
     score: float
 
     @property
-    def standing(self) -> Standing:
-        return Standing(self.trial.prompt, Score(score=self.score))
+    def standing(self) -> RankedCandidate:
+        return RankedCandidate(self.trial.prompt, Score(score=self.score))
 
 
 class Prism(ByDuels):
@@ -33,7 +33,7 @@ class Prism(ByDuels):
         super().__init__(search)
         self._streams: list[list[Attempt]] = [[] for _ in range(self.settings.rewrites_per_round)]
         self._seeds = count()
-        self._finalists: list[Standing] = []
+        self._finalists: list[RankedCandidate] = []
 
     def steps(self) -> Steps[Stop]:
         first = Trial(self.start, next(self._seeds))
@@ -48,12 +48,12 @@ class Prism(ByDuels):
                 if prompts
             ]
             yield from self._judge(drawn, first)
-            if not self.search.room():
+            if not self.search.remaining():
                 break
         yield from self._final()
         return STOP_REASON_COMPLETED
 
-    def ranking(self) -> Sequence[Standing]:
+    def ranking(self) -> Sequence[RankedCandidate]:
         return self._finalists or [attempt.standing for attempt in self._best_attempts()]
 
     def _refinement(self, stream: list[Attempt]) -> Rewrite:
@@ -72,9 +72,7 @@ class Prism(ByDuels):
             ] or [0.5] * len(drawn)
         else:
             references = range(self.search.references)
-            scores = yield from all_of(
-                [Rating(t, self.chance.choice(references)) for _, t in drawn]
-            )
+            scores = yield from all_of([Rating(t, self.rng.choice(references)) for _, t in drawn])
         for (stream, trial), score in zip(drawn, scores, strict=True):
             if score is not None:
                 stream.append(Attempt(trial, score))

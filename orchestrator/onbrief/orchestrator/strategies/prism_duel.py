@@ -9,7 +9,7 @@ from onbrief.v1.run_pb2 import STOP_REASON_COMPLETED
 from .base import Search, Settings, Stop
 from .rounds import Steps, all_of, one
 from .tournament import WAVE, ByDuels, Matrix, Tournament
-from .work import Critique, Kinship, Rewrite, Standing, Trial
+from .work import Critique, RankedCandidate, Rewrite, TextSimilarity, Trial
 
 WORST_LOSERS = 3
 HARD_PAIRS = 2
@@ -31,24 +31,26 @@ class PrismDuel(ByDuels):
         yield [Trial(leader, 0)]
         for rounds_left in reversed(range(self.settings.rounds)):
             count = self.affordable(self.settings.rewrites_per_round)
-            proposed = yield from one(Rewrite([Standing(leader)], count, feedback))
+            proposed = yield from one(Rewrite([RankedCandidate(leader)], count, feedback))
             prompts = list(dict.fromkeys([leader, *(proposed or ())]))
             scores = yield from all_of([Trial(prompt, 0) for prompt in prompts])
             drawn = [prompt for prompt, score in zip(prompts, scores, strict=True) if score]
             if len(drawn) < 2:
                 continue
-            kinship = yield from one(Kinship(self.start, drawn))
-            yield from self._play(drawn, np.array(kinship or [0] * len(drawn)))
+            similarities = yield from one(TextSimilarity(self.start, drawn))
+            yield from self._play(drawn, np.array(similarities or [0] * len(drawn)))
             leader = self.ranking()[0].prompt
             if rounds_left:
                 feedback = (yield from one(self._critique())) or ""
         return STOP_REASON_COMPLETED
 
-    def ranking(self) -> Sequence[Standing]:
+    def ranking(self) -> Sequence[RankedCandidate]:
         return self.tournament.standings(self._prior)
 
-    def _play(self, prompts: list[str], kinship: Matrix) -> Steps[None]:
-        prior = self.settings.prior_strength / (1 + np.exp(kinship[None] - kinship[:, None]))
+    def _play(self, prompts: list[str], similarities: Matrix) -> Steps[None]:
+        prior = self.settings.prior_strength / (
+            1 + np.exp(similarities[None] - similarities[:, None])
+        )
         # A round that the budget cuts short is ranked by its duels alone, not by the prior.
         self.tournament, self._prior = Tournament(prompts), 0
         asked, contenders = 0, np.ones(len(prompts), bool)

@@ -5,7 +5,7 @@ from onbrief.v1.run_pb2 import STOP_REASON_COMPLETED
 from .base import Stop
 from .opt2i import Opt2i
 from .rounds import ByMeanScore, Steps, all_of, one
-from .work import Rewrite, Standing
+from .work import RankedCandidate, Rewrite
 
 
 class OnePass(ByMeanScore):
@@ -19,7 +19,7 @@ class OnePass(ByMeanScore):
         yield from all_of(self.trials(prompts or ()))
         return STOP_REASON_COMPLETED
 
-    def ranking(self) -> list[Standing]:
+    def ranking(self) -> list[RankedCandidate]:
         """The rewrite is its answer however it scored."""
         return sorted(super().ranking(), key=lambda standing: standing.prompt == self.start)
 
@@ -28,5 +28,5 @@ class OneRoundOpt2i(Opt2i):
     """The OPT2I paper's variant that spends everything on rewrites of the scored start prompt."""
 
     # The paper asks for all of them in one reply, which few models can write.
-    def history(self) -> list[Standing]:
+    def history(self) -> list[RankedCandidate]:
         return [standing for standing in self.ranking() if standing.prompt == self.start]

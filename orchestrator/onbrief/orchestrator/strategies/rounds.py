@@ -10,7 +10,7 @@ from onbrief.v1.common_pb2 import Score
 
 from ..scorers.base import average
 from .base import Search, Stop, Strategy
-from .work import Result, Standing, Trial, Work
+from .work import RankedCandidate, Result, Trial, Work
 
 Outcome = TypeVar("Outcome")
 # Yields a round of work, and resumes with its results when all of it is done.
@@ -43,7 +43,7 @@ class RoundBased(Strategy):
 
     def affordable(self, candidates: int) -> int:
         """As many of them as can still be drawn. At least one, so that the budget ends the run."""
-        return max(1, min(candidates, self.search.room() // self.settings.images_per_rewrite))
+        return max(1, min(candidates, self.search.remaining() // self.settings.images_per_rewrite))
 
     def launch(self, work: Work[Any]) -> None:
         """Starts work without waiting for it. Yielding it later gives its result."""
@@ -85,8 +85,8 @@ class ByMeanScore(RoundBased):
         self._free_seeds = count()
         self._scores: dict[str, list[Score]] = {}
         self._order: dict[str, int] = {}
-        self._ranked: list[Standing] = []
-        self._standings: dict[str, Standing] = {}
+        self._ranked: list[RankedCandidate] = []
+        self._standings: dict[str, RankedCandidate] = {}
 
     def trials(self, prompts: Iterable[str]) -> list[Trial]:
         """The images that each prompt is judged by. A prompt already tried gets no more."""
@@ -111,11 +111,11 @@ class ByMeanScore(RoundBased):
         if 2 * len(scores) > self.settings.images_per_rewrite:
             if old := self._standings.get(work.prompt):
                 del self._ranked[bisect_left(self._ranked, self._place(old), key=self._place)]
-            self._standings[work.prompt] = Standing(work.prompt, average(scores))
+            self._standings[work.prompt] = RankedCandidate(work.prompt, average(scores))
             insort(self._ranked, self._standings[work.prompt], key=self._place)
 
-    def ranking(self) -> Sequence[Standing]:
+    def ranking(self) -> Sequence[RankedCandidate]:
         return self._ranked
 
-    def _place(self, standing: Standing) -> tuple[float, int]:
+    def _place(self, standing: RankedCandidate) -> tuple[float, int]:
         return -standing.score.score, self._order[standing.prompt]

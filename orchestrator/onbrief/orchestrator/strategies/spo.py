@@ -7,7 +7,7 @@ from onbrief.v1.run_pb2 import STOP_REASON_COMPLETED
 from .base import Search, Settings, Stop
 from .rounds import Steps, all_of, one
 from .tournament import ByDuels, Tournament
-from .work import Critique, Rewrite, Standing, Trial
+from .work import Critique, RankedCandidate, Rewrite, Trial
 
 
 class Spo(ByDuels):
@@ -25,7 +25,7 @@ class Spo(ByDuels):
         for _ in range(self.settings.rounds):
             incumbent = self._last_bout[0].prompt
             proposed = yield from one(
-                Rewrite([Standing(incumbent)], 1, feedback, Trial(incumbent, 0))
+                Rewrite([RankedCandidate(incumbent)], 1, feedback, Trial(incumbent, 0))
             )
             if not proposed or proposed[0] == incumbent:
                 continue
@@ -35,6 +35,6 @@ class Spo(ByDuels):
             feedback = (yield from one(Critique(winner.prompt, [loser.prompt]))) or ""
         return STOP_REASON_COMPLETED
 
-    def ranking(self) -> Sequence[Standing]:
+    def ranking(self) -> Sequence[RankedCandidate]:
         """The incumbent stands until a bout is over."""
         return self._last_bout

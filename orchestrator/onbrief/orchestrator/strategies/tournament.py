@@ -10,7 +10,7 @@ from onbrief.v1.common_pb2 import Score
 
 from .base import Search
 from .rounds import RoundBased
-from .work import Duel, Standing, Trial, Work
+from .work import Duel, RankedCandidate, Trial, Work
 
 Matrix = NDArray[np.float64]
 
@@ -44,13 +44,13 @@ class Tournament:
         self.wins[a, b] += won
         self.wins[b, a] += 1 - won
 
-    def standings(self, prior: Matrix | float = 0) -> list[Standing]:
+    def standings(self, prior: Matrix | float = 0) -> list[RankedCandidate]:
         """By Copeland score, the number of rivals beaten; then by share of duels won; then age."""
         wins = self.wins + prior
         copeland = (wins > wins.T).sum(1)
         share = (self.wins.sum(1) + 0.5) / (self.played.sum(1) + 1)
         order = np.lexsort((-share, -copeland))
-        return [Standing(self.prompts[i], Score(score=share[i])) for i in order]
+        return [RankedCandidate(self.prompts[i], Score(score=share[i])) for i in order]
 
 
 class ByDuels(RoundBased):
@@ -60,7 +60,7 @@ class ByDuels(RoundBased):
 
     def duel(self, a: Trial, b: Trial) -> Duel:
         """Which is shown first is left to chance, so that a judge's bias is only noise."""
-        first, second = self.chance.sample([a, b], 2)
+        first, second = self.rng.sample([a, b], 2)
         return Duel(first, second, self.settings.both_orders)
 
     def next_duel(self, i: int, j: int, already: float) -> Duel:
@@ -72,5 +72,5 @@ class ByDuels(RoundBased):
         if isinstance(work, Duel):
             self.tournament.record(work, result)
 
-    def ranking(self) -> Sequence[Standing]:
+    def ranking(self) -> Sequence[RankedCandidate]:
         return self.tournament.standings()

@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 UNSCORED = Score()
 
 
-class Standing(NamedTuple):
+class RankedCandidate(NamedTuple):
     prompt: str
     # The mean over the candidate's images.
     score: Score = UNSCORED
@@ -27,7 +27,7 @@ class Trial(Work[Score]):
     """Draw a prompt and score the image: for references, by the cheapest judge."""
 
     prompt: str
-    # Trials with the same number share a seed. The driver chooses which.
+    # Trials with the same number share a seed. The engine chooses which.
     seed_number: int
 
 
@@ -52,7 +52,7 @@ class Duel(Work[float]):
 class Rewrite(Work[list[str]]):
     """Ask for new prompts, showing `history` worst first."""
 
-    history: Sequence[Standing]
+    history: Sequence[RankedCandidate]
     count: int
     feedback: str = ""
     # An image of the last prompt in the history, to show beside the references.
@@ -71,7 +71,7 @@ class Critique(Work[str]):
 
 
 @dataclass(frozen=True, eq=False)
-class Kinship(Work[list[float]]):
+class TextSimilarity(Work[list[float]]):
     """The cosine between the anchor's text embedding and each prompt's."""
 
     anchor: str

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..base import Search
 from ..work import Critique, Duel, Rewrite, Trial
-from .beliefs import NOISE, SPREAD
-from .field import Candidate
+from .acquisition import knowledge_gradient
+from .population import Candidate
+from .posterior import NOISE, SPREAD
 from .trials import NOTHING_TO_WIN, Move, Race
-from .worth import knowledge_gradient
 
 # A verdict says which image is ahead but hardly by how much, so a sure one is read as this lead.
 SURE_LEAD = 1.25 * np.sqrt(2 * NOISE**2 + SPREAD**2)
@@ -27,26 +27,26 @@ class ReferenceRace(Race):
         # How many duels each image has fought.
         self._fought = Counter[tuple[Candidate, int]]()
         self._duels_pending = Counter[Candidate]()
-        self._duels_left = search.duel_room
+        self._duels_left = search.duels_remaining
         self._critiqued: Candidate | None = None
 
     def _moves(self) -> list[Move]:
         moves = super()._moves()
-        leader, *others = self.field.ranked()
+        leader, *others = self.population.ranked()
         # Fighting the same image again would be no new evidence.
         rivals = [c for c in others if any(not self._fought[c, seed] for seed in c.scores)]
         price = self.search.duel_price
         if price is None or not rivals or self._duels_left < 1 or self.search.images_wanted:
             return moves
-        beliefs = self.field.beliefs
-        joint = beliefs.covariance([leader, *rivals])
+        posterior = self.population.posterior
+        joint = posterior.covariance([leader, *rivals])
         doubt = joint.diagonal() - 2 * joint[0] + joint[0, 0]
         pending = np.array([self._duels_pending[each] for each in (leader, *rivals)], float)
-        noise, means = beliefs.typical(DUEL_NOISE), beliefs.means([leader, *rivals])
-        worths = knowledge_gradient(means, 0, doubt, doubt, noise, pending, self._duels_left)[1:]
-        duel = Move(worths.max() / price, partial(self._fight, rivals[worths.argmax()], leader))
+        noise, means = posterior.typical(DUEL_NOISE), posterior.means([leader, *rivals])
+        values = knowledge_gradient(means, 0, doubt, doubt, noise, pending, self._duels_left)[1:]
+        duel = Move(values.max() / price, partial(self._fight, rivals[values.argmax()], leader))
         # With no image left to draw, a duel is all that there is to do.
-        return [*moves, duel] if self._room() or duel.worth <= NOTHING_TO_WIN else [duel]
+        return [*moves, duel] if self._remaining() or duel.value <= NOTHING_TO_WIN else [duel]
 
     def _fight(self, rival: Candidate, leader: Candidate) -> None:
         unfought = [seed for seed in rival.scores if not self._fought[rival, seed]]
@@ -58,18 +58,18 @@ class ReferenceRace(Race):
 
         def hear(chance: float | None) -> None:
             self._duels_pending[rival] -= 1
-            beliefs = self.field.beliefs
-            if chance is not None and rival in beliefs and leader in beliefs:
+            posterior = self.population.posterior
+            if chance is not None and rival in posterior and leader in posterior:
                 lead: dict[Hashable, float] = {rival: 1, leader: -1}
                 if own != other:
-                    lead |= {self.field.seed(own): 1, self.field.seed(other): -1}
-                beliefs.observe(lead, (2 * chance - 1) * SURE_LEAD, DUEL_NOISE)
+                    lead |= {self.population.seed(own): 1, self.population.seed(other): -1}
+                posterior.observe(lead, (2 * chance - 1) * SURE_LEAD, DUEL_NOISE)
 
         self._send(Duel(Trial(rival.prompt, own), Trial(leader.prompt, other)), hear)
 
     def _rewrite(self) -> Rewrite:
         """A critique is asked for only when the leader changes, and serves the next rewrite."""
-        leader, *others = (each for each in self.field.ranked() if each.scores)
+        leader, *others = (each for each in self.population.ranked() if each.scores)
         if others and leader is not self._critiqued:
             self._critiqued = leader
             self._send(Critique(leader.prompt, [each.prompt for each in others[-3:]]), self._heard)

@@ -151,7 +151,7 @@ BUNDLED_WORDINGS = Wordings()
 
 
 def shuffled_wordings(seed: int) -> Wordings:
-    """A sibling's tables. The everyday wording keeps its chance, so that there is a gain to find."""
+    """A sibling's tables. The everyday wording keeps its chance, so there is a gain to find."""
     rng = Random(seed)
 
     def shuffled(table: Mapping[str, float]) -> dict[str, float]:

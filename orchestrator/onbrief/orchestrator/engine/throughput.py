@@ -11,7 +11,7 @@ CAUTION = 1.25
 ENOUGH = 4
 
 
-class Pace:
+class ThroughputEstimator:
     """Time in which several calls overlap counts once.
 
     A proposer that shares a processor slows everything beside it, and the measurement needs none.

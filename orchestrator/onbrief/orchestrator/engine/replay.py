@@ -11,7 +11,7 @@ from onbrief.rpc.runs import broke_a_rule
 from onbrief.v1.run_pb2 import Decomposition, Event, Measurement, Round, Usage
 
 
-class Past:
+class ReplayCache:
     def __init__(self, events: Sequence[Event] = (), usage: Usage | None = None) -> None:
         """`usage` includes the calls that were in flight."""
         self.events = events
@@ -23,17 +23,17 @@ class Past:
         self.duels: dict[tuple[str, str, bool], float] = {}
         self.ratings: dict[tuple[str, int], float] = {}
         # How far each prompt and seed got: the last event about its image.
-        self._shots: dict[tuple[str, int], Event] = {}
+        self._samples: dict[tuple[str, int], Event] = {}
         for event in events:
             self._hear(event)
         # How many of the images paid for the strategy has yet to ask for again.
-        self.images_ahead = max(self.usage.images, len(self._shots))
+        self.images_ahead = max(self.usage.images, len(self._samples))
         # Until the first new image, the strategy knows less than the journal does.
-        self.is_replaying = bool(self._shots)
+        self.is_replaying = bool(self._samples)
 
     def take(self, prompt: str, seed: int) -> Event | None:
         self.images_ahead = max(self.images_ahead - 1, 0)
-        return self._shots.pop((prompt, seed), None)
+        return self._samples.pop((prompt, seed), None)
 
     def catch_up(self) -> None:
         self.is_replaying, self.images_ahead = False, 0
@@ -42,9 +42,9 @@ class Past:
         match kind := event.WhichOneof("kind"):
             case "drawn" | "passed" | "scored":
                 image = getattr(event, kind)
-                self._shots[image.prompt, image.seed] = event
+                self._samples[image.prompt, image.seed] = event
             case "rejected" if broke_a_rule(event):
-                self._shots[event.rejected.image.prompt, event.rejected.image.seed] = event
+                self._samples[event.rejected.image.prompt, event.rejected.image.seed] = event
             case "decomposed":
                 self.decomposition = event.decomposed
             case "measuring":

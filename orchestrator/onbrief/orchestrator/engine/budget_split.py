@@ -7,19 +7,19 @@ from typing import NamedTuple
 from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.v1.common_pb2 import CheckScore, Score
 
-from . import gain
-from .calls import Calls
-from .examiners import Examiners
-from .ledger import Amount, Exhausted, times
-from .plan import Plan
-from .strategies.work import Rewrite, Standing
-from .worker import caption_request, rewrite_request
+from ..calls import Calls
+from ..examiners import Examiners
+from ..ledger import Amount, BudgetExceeded, times
+from ..plan import Plan
+from ..strategies.work import RankedCandidate, Rewrite
+from . import measurement
+from .executor import caption_request, rewrite_request
 
 # Stands in for a caption that is yet to be written.
 LIKELY_CAPTION = "word " * 80
 
 
-class Allotment(NamedTuple):
+class BudgetSplit(NamedTuple):
     # Fitted to its budget.
     plan: Plan
     # How many to keep for the measurement.
@@ -28,7 +28,7 @@ class Allotment(NamedTuple):
     rewrite_cost: Amount
 
 
-async def allot(plan: Plan, calls: Calls, examiners: Examiners) -> Allotment:
+async def split_budget(plan: Plan, calls: Calls, examiners: Examiners) -> BudgetSplit:
     ledger, each = calls.ledger, plan.settings.images_per_rewrite
     rewrite_cost = await _rewrite_cost(plan, calls)
     overhead = rewrite_cost + await examiners.quote()
@@ -38,30 +38,32 @@ async def allot(plan: Plan, calls: Calls, examiners: Examiners) -> Allotment:
     least = times(examiners.seed_cost, 1 if plan.flexible else each)
     try:
         ledger.require(overhead + (least if plan.strategy.rewrites else examiners.trial_cost))
-    except Exhausted as short:
+    except BudgetExceeded as short:
         raise OnbriefError(
             Reason.BUDGET_TOO_SMALL,
             f"max_{short.resource} is too small for {plan.strategy_name} to search at all; "
             f"raise it to {short.needed.normalize():f} or more",
         ) from None
     if not plan.strategy.rewrites:
-        return Allotment(plan, 0, rewrite_cost)
-    with ledger.hold(overhead):
-        seeds = int(min(gain.MAX_SEEDS, ledger.room(examiners.seed_cost) * gain.SHARE))
-        with ledger.hold(least):
-            seeds = int(min(seeds, ledger.room(examiners.seed_cost)))
-        seeds = seeds if seeds >= gain.MIN_SEEDS and plan.measures_gain else 0
-        with ledger.hold(times(examiners.seed_cost, seeds)):
-            each = int(min(each, ledger.room(examiners.seed_cost)))
+        return BudgetSplit(plan, 0, rewrite_cost)
+    with ledger.reserve(overhead):
+        seeds = int(
+            min(measurement.MAX_SEEDS, ledger.remaining(examiners.seed_cost) * measurement.SHARE)
+        )
+        with ledger.reserve(least):
+            seeds = int(min(seeds, ledger.remaining(examiners.seed_cost)))
+        seeds = seeds if seeds >= measurement.MIN_SEEDS and plan.measures_gain else 0
+        with ledger.reserve(times(examiners.seed_cost, seeds)):
+            each = int(min(each, ledger.remaining(examiners.seed_cost)))
     settings = replace(plan.settings, images_per_rewrite=each)
-    return Allotment(replace(plan, settings=settings), seeds, rewrite_cost)
+    return BudgetSplit(replace(plan, settings=settings), seeds, rewrite_cost)
 
 
 async def _rewrite_cost(plan: Plan, calls: Calls) -> Amount:
     if not plan.strategy.rewrites:
         return Counter()
     start, count = plan.start or LIKELY_CAPTION, plan.settings.rewrites_per_round
-    first = Rewrite([Standing(start, _likely_score(plan))], count)
+    first = Rewrite([RankedCandidate(start, _likely_score(plan))], count)
     texts = Counter(embeddings=(count + 2) * plan.strategy.compares_texts)
     return texts + await calls.quote(rewrite_request(plan, start, first))
 

@@ -14,26 +14,26 @@ from onbrief.v1.proposer_pb2 import (
 )
 from onbrief.v1.run_pb2 import Event, Rejection, Round
 
-from .calls import Calls
-from .examiners import Examiners
-from .journal import Journal
-from .ledger import times
-from .pace import Pace
-from .past import Past
-from .plan import Plan
-from .shelf import Shelf
-from .strategies.work import (
+from ..calls import Calls
+from ..examiners import Examiners
+from ..image_store import ImageStore
+from ..journal import Journal
+from ..ledger import times
+from ..plan import Plan
+from ..strategies.work import (
     UNSCORED,
     Caption,
     Critique,
     Duel,
-    Kinship,
     Rating,
     Rewrite,
+    TextSimilarity,
     Trial,
     Work,
 )
-from .studio import Shot, Studio
+from .replay import ReplayCache
+from .sampler import ImageSampler, Sample
+from .throughput import ThroughputEstimator
 
 # Turns a trial's number into its seed.
 Seeds = Callable[[int], int]
@@ -72,45 +72,45 @@ def rewrite_request(plan: Plan, start: str, work: Rewrite) -> RewriteRequest:
     )
 
 
-class Worker:
+class WorkExecutor:
     def __init__(
         self,
         plan: Plan,
         calls: Calls,
         examiners: Examiners,
         journal: Journal,
-        past: Past,
-        shelf: Shelf,
+        replay: ReplayCache,
+        image_store: ImageStore,
     ) -> None:
-        self.studio = Studio(plan, calls, examiners, journal, past, shelf)
-        self.rewrite_pace = Pace()
+        self.sampler = ImageSampler(plan, calls, examiners, journal, replay, image_store)
+        self.rewrite_throughput = ThroughputEstimator()
         self._plan, self._calls, self._examiners = plan, calls, examiners
-        self._journal, self._past = journal, past
-        self._asked, self._answered = count(1), count(len(past.rounds) + 1)
+        self._journal, self._replay = journal, replay
+        self._asked, self._answered = count(1), count(len(replay.rounds) + 1)
 
     async def do(self, work: Work[Any], seeds: Seeds) -> object:
         """None where an image that it needs could not be drawn."""
 
-        async def shoot(trial: Trial) -> Shot | None:
-            return await self.studio.shoot(trial.prompt, seeds(trial.seed_number))
+        async def sample_of(trial: Trial) -> Sample | None:
+            return await self.sampler.sample_of(trial.prompt, seeds(trial.seed_number))
 
         match work:
             case Trial():
-                return (shot := await shoot(work)) and shot.score
+                return (sample := await sample_of(work)) and sample.score
             case Rating():
-                return (shot := await shoot(work.trial)) and await self.studio.rate(
-                    shot, work.reference
+                return (sample := await sample_of(work.trial)) and await self.sampler.rate(
+                    sample, work.reference
                 )
             case Duel():
-                a, b = await shoot(work.a), await shoot(work.b)
-                return a and b and await self.studio.duel(a, b, work.both_orders)
+                a, b = await sample_of(work.a), await sample_of(work.b)
+                return a and b and await self.sampler.duel(a, b, work.both_orders)
             case Rewrite():
                 return await self._rewrite(
-                    work, await shoot(work.attempt) if work.attempt else None
+                    work, await sample_of(work.attempt) if work.attempt else None
                 )
             case Critique():
                 return await self._critique(work)
-            case Kinship():
+            case TextSimilarity():
                 rows, _ = await self._calls.embed(EmbedRequest(texts=[work.anchor, *work.prompts]))
                 return (rows[1:] @ rows[0]).tolist()
             case Caption():
@@ -120,21 +120,21 @@ class Worker:
                 return caption
         raise TypeError(work)
 
-    async def _rewrite(self, work: Rewrite, attempt: Shot | None) -> list[str]:
+    async def _rewrite(self, work: Rewrite, attempt: Sample | None) -> list[str]:
         number = next(self._asked)
-        if self._past.rounds:
-            return list(self._past.rounds.popleft().prompts)
+        if self._replay.rounds:
+            return list(self._replay.rounds.popleft().prompts)
         # Prompts are worth no tokens unless at least one of them can be tried.
         one_candidate = times(self._examiners.trial_cost, self._plan.settings.images_per_rewrite)
-        with self._calls.ledger.hold(one_candidate):
+        with self._calls.ledger.reserve(one_candidate):
             start = self._journal.run.start_prompt
             request = rewrite_request(self._plan, start, work)
             request.seed = self._plan.search_seed(number)
             if attempt:
-                request.history[-1].image = await self.studio.file_of(attempt)
-            with self.rewrite_pace.working(), self.studio.trial_pace.disturbed():
+                request.history[-1].image = await self.sampler.file_of(attempt)
+            with self.rewrite_throughput.working(), self.sampler.trial_throughput.disturbed():
                 prompts = self._allowed(await self._calls.rewrite(request))
-        self.rewrite_pace.count(1)
+        self.rewrite_throughput.count(1)
         parent = work.history[-1].prompt if work.history else self._plan.brief or start
         answer = Round(number=next(self._answered), prompts=prompts, parent=parent)
         self._journal.record(Event(round=answer))
@@ -150,8 +150,8 @@ class Worker:
         return allowed
 
     async def _critique(self, work: Critique) -> str:
-        if self._past.critiques:
-            return self._past.critiques.popleft()
+        if self._replay.critiques:
+            return self._replay.critiques.popleft()
         request = CritiqueRequest(
             references=self._plan.references,
             leader=work.leader,
@@ -159,8 +159,8 @@ class Worker:
             hard_pairs=[PromptPair(first=a, second=b) for a, b in work.hard_pairs],
         )
         with (
-            self._calls.ledger.hold(self._examiners.trial_cost),
-            self.studio.trial_pace.disturbed(),
+            self._calls.ledger.reserve(self._examiners.trial_cost),
+            self.sampler.trial_throughput.disturbed(),
         ):
             feedback = await self._calls.critique(request)
         self._journal.record(Event(critique=feedback))

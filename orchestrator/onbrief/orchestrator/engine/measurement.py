@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from onbrief.v1.common_pb2 import Score
 from onbrief.v1.run_pb2 import STOP_REASON_COMPLETED, CheckGain, Gain, Verdict
 
-from .scorers.base import average
-from .strategies.base import Stop
-from .strategies.work import Duel, Trial, Work
+from ..scorers.base import average
+from ..strategies.base import Stop
+from ..strategies.work import Duel, Trial, Work
 
 MIN_SEEDS = 4
 MAX_SEEDS = 32

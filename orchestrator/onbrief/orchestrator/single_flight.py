@@ -9,7 +9,7 @@ Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 
 
-class Memo(Generic[Key, Value]):
+class SingleFlight(Generic[Key, Value]):
     """Concurrent askers share one attempt. A failure is not remembered."""
 
     def __init__(self, known: MutableMapping[Key, Value] | None = None) -> None:

@@ -12,16 +12,16 @@ from onbrief.v1.common_pb2 import Score
 from onbrief.v1.generator_pb2 import GenerateRequest
 from onbrief.v1.run_pb2 import Decomposition, Duel, Event, Image, Position, Rating, Rejection
 
-from .calls import Calls
-from .examiners import Examiners
-from .graders import ReferenceGrader
-from .journal import Journal
-from .ledger import FREE, IMAGE, Hold
-from .memo import Memo
-from .pace import Pace
-from .past import Past
-from .plan import Plan
-from .shelf import Shelf, image_id
+from ..calls import Calls
+from ..examiners import Examiners
+from ..graders import ReferenceGrader
+from ..image_store import ImageStore, image_id
+from ..journal import Journal
+from ..ledger import FREE, IMAGE, Reservation
+from ..plan import Plan
+from ..single_flight import SingleFlight
+from .replay import ReplayCache
+from .throughput import ThroughputEstimator
 
 # A rewrite that meets one of these is dropped, and the run goes on.
 DROPPED = {
@@ -30,31 +30,31 @@ DROPPED = {
 }
 
 
-class Shot(NamedTuple):
+class Sample(NamedTuple):
     # None if it broke a rule. It then scores 0 and loses its duels, which the search learns from.
     image: Image | None
     score: Score
 
 
-class Studio:
+class ImageSampler:
     def __init__(
         self,
         plan: Plan,
         calls: Calls,
         examiners: Examiners,
         journal: Journal,
-        past: Past,
-        shelf: Shelf,
+        replay: ReplayCache,
+        image_store: ImageStore,
     ) -> None:
-        self.trial_pace, self.duel_pace = Pace(), Pace()
+        self.trial_throughput, self.duel_throughput = ThroughputEstimator(), ThroughputEstimator()
         self.dropped = Counter[str]()
-        self.shots = Memo[tuple[str, int], Shot | None]()
+        self.samples = SingleFlight[tuple[str, int], Sample | None]()
         self._plan, self._calls, self._examiners = plan, calls, examiners
-        self._journal, self._past, self._shelf = journal, past, shelf
+        self._journal, self._replay, self._image_store = journal, replay, image_store
         # Drawing waits for neither, and checking not for the grader, whose proposer is slow. So
         # even a short deadline yields an image.
         self._gates_ready, self._grader_ready = asyncio.Event(), asyncio.Event()
-        self._duels, self._ratings = Memo(past.duels), Memo(past.ratings)
+        self._duels, self._ratings = SingleFlight(replay.duels), SingleFlight(replay.ratings)
         self._scored: set[str] = set()
         self._in_hand = Counter[str]()
 
@@ -67,22 +67,24 @@ class Studio:
         self._grader_ready.set()
 
     def seconds_to_measure(self, seeds: int) -> float:
-        return self.trial_pace.seconds_for(2 * seeds) + self.duel_pace.seconds_for(2 * seeds)
+        return self.trial_throughput.seconds_for(2 * seeds) + self.duel_throughput.seconds_for(
+            2 * seeds
+        )
 
-    async def shoot(self, prompt: str, seed: int) -> Shot | None:
+    async def sample_of(self, prompt: str, seed: int) -> Sample | None:
         """None if the prompt could not be drawn, through no fault of a service."""
-        return await self.shots.once((prompt, seed), lambda: self._shoot(prompt, seed))
+        return await self.samples.once((prompt, seed), lambda: self._take_sample(prompt, seed))
 
-    async def file_of(self, shot: Shot) -> bytes:
-        return await self._shelf.get(shot.image.id) if shot.image else b""
+    async def file_of(self, sample: Sample) -> bytes:
+        return await self._image_store.get(sample.image.id) if sample.image else b""
 
-    async def rate(self, shot: Shot, reference: int) -> float:
-        if not shot.image:
+    async def rate(self, sample: Sample, reference: int) -> float:
+        if not sample.image:
             return 0
-        name = shot.image.id
+        name = sample.image.id
 
         async def ask() -> float:
-            rating = await (await self._comparer()).rate(await self.file_of(shot), reference)
+            rating = await (await self._comparer()).rate(await self.file_of(sample), reference)
             self._journal.record(
                 Event(rated=Rating(image=name, reference=reference, rating=rating))
             )
@@ -90,17 +92,17 @@ class Studio:
 
         return await self._ratings.once((name, reference), ask)
 
-    async def duel(self, a: Shot, b: Shot, both_orders: bool) -> float:
+    async def duel(self, a: Sample, b: Sample, both_orders: bool) -> float:
         if not (a.image and b.image):
             return 0.5 + (bool(a.image) - bool(b.image)) / 2
         duel = Duel(a=a.image.id, b=b.image.id, both_orders=both_orders)
 
         async def fight() -> float:
             comparer = await self._comparer()
-            with self.duel_pace.working():
+            with self.duel_throughput.working():
                 files = await self.file_of(a), await self.file_of(b)
                 duel.probability_a = await comparer.duel(*files, both_orders)
-            self.duel_pace.count(1 + both_orders)
+            self.duel_throughput.count(1 + both_orders)
             self._journal.record(Event(duel=duel))
             return duel.probability_a
 
@@ -114,54 +116,54 @@ class Studio:
         return self._examiners.grader
 
     async def _decompose(self, brief: str) -> Decomposition:
-        if not (parts := self._past.decomposition):
+        if not (parts := self._replay.decomposition):
             parts = await self._calls.decompose(brief)
             self._journal.record(Event(decomposed=parts))
         return parts
 
-    async def _shoot(self, prompt: str, seed: int) -> Shot | None:
-        earlier = self._past.take(prompt, seed) or Event()
+    async def _take_sample(self, prompt: str, seed: int) -> Sample | None:
+        earlier = self._replay.take(prompt, seed) or Event()
         if earlier.HasField("scored") or earlier.HasField("rejected"):
-            return self._shot_in(earlier)
+            return self._sample_in(earlier)
         has_passed = earlier.HasField("passed")
         image: Image | None = earlier.passed if has_passed else earlier.drawn
         # Judging is held for along with drawing, so that no image is bought that cannot be judged.
         cost = self._examiners.trial_cost - (IMAGE if earlier.number else FREE)
         async with AsyncExitStack() as stack:
-            hold = stack.enter_context(self._calls.ledger.hold(cost))
-            with self.trial_pace.working():
-                await stack.enter_async_context(self._shelf.room_for_one())
+            reservation = stack.enter_context(self._calls.ledger.reserve(cost))
+            with self.trial_throughput.working():
+                await stack.enter_async_context(self._image_store.room_for_one())
                 if image and image.id:
-                    file = await self._shelf.get(image.id)
+                    file = await self._image_store.get(image.id)
                 else:
-                    image, file = await self._draw(prompt, seed, hold)
+                    image, file = await self._draw(prompt, seed, reservation)
             if not image:
                 return None
             self._in_hand[image.id] += 1
             stack.callback(self._put_down, image.id)
-            rejection = None if has_passed else await self._check(image, file, hold)
-            ending = rejection or await self._score(image, file, hold)
+            rejection = None if has_passed else await self._check(image, file, reservation)
+            ending = rejection or await self._score(image, file, reservation)
             self._journal.record(ending)
         # Fresh seeds will bring few repeats, so the free ones must not flatter the pace.
-        self.trial_pace.count(image.id not in self._scored)
+        self.trial_throughput.count(image.id not in self._scored)
         self._scored.add(image.id)
-        return self._shot_in(ending)
+        return self._sample_in(ending)
 
-    def _shot_in(self, ending: Event) -> Shot:
+    def _sample_in(self, ending: Event) -> Sample:
         if ending.HasField("scored"):
-            return Shot(
+            return Sample(
                 ending.scored, Score(score=ending.scored.score, checks=ending.scored.checks)
             )
-        return Shot(
+        return Sample(
             None, Score(score=0, checks=self._examiners.gates.checks(ending.rejected.rules))
         )
 
-    async def _check(self, image: Image, file: bytes, hold: Hold) -> Event | None:
+    async def _check(self, image: Image, file: bytes, reservation: Reservation) -> Event | None:
         """Its rejection, if it is rejected."""
         await self._gates_ready.wait()
         try:
-            with self.trial_pace.working():
-                broken = await self._examiners.gates.broken_by(file, hold)
+            with self.trial_throughput.working():
+                broken = await self._examiners.gates.broken_by(file, reservation)
         except OnbriefError:
             self._journal.record(Event(rejected=Rejection(rules=[UNCHECKED], image=image)))
             raise
@@ -171,12 +173,12 @@ class Studio:
         self._journal.record(Event(passed=image))
         return None
 
-    async def _score(self, image: Image, file: bytes, hold: Hold) -> Event:
+    async def _score(self, image: Image, file: bytes, reservation: Reservation) -> Event:
         await self._grader_ready.wait()
-        with self.trial_pace.working():
-            score = await self._examiners.grader.score(file, hold)
+        with self.trial_throughput.working():
+            score = await self._examiners.grader.score(file, reservation)
             if self._plan.variants:
-                vector = await self._examiners.position(file, hold)
+                vector = await self._examiners.position(file, reservation)
                 self._journal.record(Event(placed=Position(image=image.id, vector=vector)))
         scored = Image(score=score.score, checks=[*score.checks, *self._examiners.gates.checks(())])
         scored.MergeFrom(image)
@@ -187,9 +189,11 @@ class Studio:
         # Only duels look at an image again.
         if not self._plan.references:
             listed = (*self._journal.run.images, *self._journal.pool.images)
-            self._shelf.keep_only({*self._in_hand, *(each.id for each in listed)})
+            self._image_store.keep_only({*self._in_hand, *(each.id for each in listed)})
 
-    async def _draw(self, prompt: str, seed: int, hold: Hold) -> tuple[Image | None, bytes]:
+    async def _draw(
+        self, prompt: str, seed: int, reservation: Reservation
+    ) -> tuple[Image | None, bytes]:
         is_start, rules = prompt == self._journal.run.start_prompt, self._plan.rules.rules
         width, height = self._plan.size or (0, 0)
         request = GenerateRequest(
@@ -201,13 +205,13 @@ class Studio:
             logo=rules.logo,
         )
         try:
-            drawn = await self._calls.generate(request, hold)
+            drawn = await self._calls.generate(request, reservation)
         except OnbriefError as error:
             if is_start or error.reason not in DROPPED:
                 raise
             self.dropped[DROPPED[error.reason]] += 1
             return None, b""
-        self._past.catch_up()
+        self._replay.catch_up()
         for note in drawn.note.splitlines() if is_start else ():
             self._journal.note(note)
         if drawn.blank and not (self._journal.run.images or self._in_hand or self._scored):
@@ -226,6 +230,6 @@ class Studio:
             height=drawn.height,
             model=drawn.model,
         )
-        await self._shelf.put(image.id, drawn.image)
+        await self._image_store.put(image.id, drawn.image)
         self._journal.record(Event(drawn=image))
         return image, drawn.image

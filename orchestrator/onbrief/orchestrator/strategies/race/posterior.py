@@ -24,7 +24,7 @@ SPREAD = np.minimum(NOISE * _RATIO, 0.3)
 MEMORY = 0.985
 
 
-class Beliefs:
+class Posterior:
     def __init__(self, capacity: int) -> None:
         self._slots: dict[Hashable, int] = {}
         self._free = list(range(capacity))

@@ -9,8 +9,8 @@ def image_id(file: bytes) -> str:
     return hashlib.sha256(file).hexdigest()[:20]
 
 
-class Shelf:
-    """In memory, for a run that stores nothing. A stored run's shelf extends it."""
+class ImageStore:
+    """In memory, for a run that stores nothing. A stored run's store extends it."""
 
     def __init__(self) -> None:
         self.files: dict[str, bytes] = {}

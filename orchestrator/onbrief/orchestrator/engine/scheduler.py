@@ -13,11 +13,11 @@ from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.services.runtime.tasks import cancel_all
 from onbrief.v1.run_pb2 import Event, StopReason
 
-from .journal import Journal
-from .ledger import Exhausted
-from .strategies.base import Asker, Stop
-from .strategies.work import Work
-from .worker import Seeds, Worker
+from ..journal import Journal
+from ..ledger import BudgetExceeded
+from ..strategies.base import Asker, Stop
+from ..strategies.work import Work
+from .executor import Seeds, WorkExecutor
 
 # Each has already been retried.
 FAILURES_IN_A_ROW = 3
@@ -32,12 +32,16 @@ FATAL = {
 log = structlog.get_logger()
 
 
-class Dispatcher:
+class Scheduler:
     def __init__(
-        self, worker: Worker, journal: Journal, concurrency: int, on_progress: Callable[[], None]
+        self,
+        executor: WorkExecutor,
+        journal: Journal,
+        concurrency: int,
+        on_progress: Callable[[], None],
     ) -> None:
         self.last_error: OnbriefError | None = None
-        self._worker = worker
+        self._executor = executor
         self._journal = journal
         self._concurrency = concurrency
         self._on_progress = on_progress
@@ -57,8 +61,8 @@ class Dispatcher:
 
     @asynccontextmanager
     async def preparing(self) -> AsyncIterator[None]:
-        """Gets the worker ready to score while the first images are drawn."""
-        steps = self._worker.studio.prepare_gates, self._worker.studio.prepare_grader
+        """Gets the sampler ready to score while the first images are drawn."""
+        steps = self._executor.sampler.prepare_gates, self._executor.sampler.prepare_grader
         tasks = [asyncio.create_task(self._prepare(step)) for step in steps]
         try:
             yield
@@ -68,7 +72,7 @@ class Dispatcher:
     async def drive(self, asker: Asker, seeds: Seeds, ends: Callable[[], float]) -> Stop:
         """`ends` is when time is up, and may move."""
         queued: deque[Work[Any]] = deque()
-        flying: dict[asyncio.Task[object], Work[Any]] = {}
+        in_flight: dict[asyncio.Task[object], Work[Any]] = {}
         # Once this is set nothing more starts, but work that is already paid for may finish.
         stop: Stop | None = None
         self._failures_in_a_row.clear()
@@ -79,28 +83,28 @@ class Dispatcher:
                 if isinstance(asked, int):
                     return asked
                 queued.extend(asked)
-                if stop is not None and not flying:
+                if stop is not None and not in_flight:
                     return stop
                 if (seconds := ends() - time.monotonic()) <= 0:
                     return StopReason.STOP_REASON_DEADLINE
-                while stop is None and queued and len(flying) < self._concurrency:
+                while stop is None and queued and len(in_flight) < self._concurrency:
                     work = queued.popleft()
-                    flying[asyncio.create_task(self._do(work, seeds))] = work
-                waiting: list[asyncio.Future[Any]] = [self._halt, *flying]
+                    in_flight[asyncio.create_task(self._do(work, seeds))] = work
+                waiting: list[asyncio.Future[Any]] = [self._halt, *in_flight]
                 await asyncio.wait(
                     waiting, timeout=min(seconds, 3600), return_when=asyncio.FIRST_COMPLETED
                 )
-                for task in [task for task in flying if task.done()]:
-                    stop = self._deliver(asker, flying.pop(task), task) or stop
+                for task in [task for task in in_flight if task.done()]:
+                    stop = self._deliver(asker, in_flight.pop(task), task) or stop
             return self._halt.result()
         finally:
-            await cancel_all(flying)
+            await cancel_all(in_flight)
 
     async def _do(self, work: Work[Any], seeds: Seeds) -> object:
         kind = type(work)
         successes_before = self._successes[kind]
         try:
-            result = await self._worker.do(work, seeds)
+            result = await self._executor.do(work, seeds)
         except OnbriefError:
             # Retries make scattered failures end together. It is an outage only if nothing worked.
             self._failures_in_a_row[kind] += self._successes[kind] == successes_before
@@ -113,7 +117,7 @@ class Dispatcher:
         """Tells `asker` how its work went, and returns a reason to stop if that gave one."""
         try:
             asker.tell(work, task.result())
-        except Exhausted as short:
+        except BudgetExceeded as short:
             return limit_reached(short)
         except OnbriefError as error:
             asker.tell(work, None)
@@ -127,7 +131,7 @@ class Dispatcher:
     async def _prepare(self, step: Callable[[], Awaitable[None]]) -> None:
         try:
             await step()
-        except Exhausted as short:
+        except BudgetExceeded as short:
             self.halt(limit_reached(short))
         except OnbriefError as error:
             self._report(error)
@@ -143,5 +147,5 @@ class Dispatcher:
         self._journal.record(Event(failure=error.to_failure()))
 
 
-def limit_reached(short: Exhausted) -> Stop:
+def limit_reached(short: BudgetExceeded) -> Stop:
     return StopReason.Value(f"STOP_REASON_MAX_{short.resource.upper()}")

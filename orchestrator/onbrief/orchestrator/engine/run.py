@@ -15,27 +15,27 @@ from onbrief.services.profile import Profile
 from onbrief.v1.common_pb2 import Score
 from onbrief.v1.run_pb2 import Event, Goal, Leader, Measurement, Run, StopReason, Verdict
 
-from . import gain
-from .allotment import Allotment, allot
-from .calls import Calls
-from .dispatcher import Dispatcher, limit_reached
-from .examiners import Examiners
-from .intake import take_in_files
-from .journal import Journal
-from .ledger import Exhausted, times
-from .mesh import Mesh
-from .outcomes import conclude, opening, out_of_time, unmeasured
-from .past import Past
-from .plan import Plan
-from .shelf import Shelf
-from .strategies.base import UNLIMITED, Search, Stop, Strategy, price_of
-from .strategies.work import Caption, Standing, Work
-from .worker import Worker
+from ..calls import Calls
+from ..examiners import Examiners
+from ..image_store import ImageStore
+from ..intake import take_in_files
+from ..journal import Journal
+from ..ledger import BudgetExceeded, times
+from ..mesh import Mesh
+from ..outcomes import conclude, opening, out_of_time, unmeasured
+from ..plan import Plan
+from ..strategies.base import UNLIMITED, Search, Stop, Strategy, price_of
+from ..strategies.work import Caption, RankedCandidate, Work
+from . import measurement
+from .budget_split import BudgetSplit, split_budget
+from .executor import WorkExecutor
+from .replay import ReplayCache
+from .scheduler import Scheduler, limit_reached
 
 log = structlog.get_logger()
 
 
-class Driver:
+class RunEngine:
     @classmethod
     async def open(
         cls,
@@ -43,49 +43,53 @@ class Driver:
         plan: Plan,
         mesh: Mesh,
         profile: Profile,
-        past: Past | None = None,
-        shelf: Shelf | None = None,
+        replay: ReplayCache | None = None,
+        image_store: ImageStore | None = None,
         since: float | None = None,
     ) -> Self:
         """Raises, having spent nothing, if a service is down or the budget is too small.
 
         The deadline counts from now, or from the monotonic time `since`.
         """
-        calls, past = Calls(mesh, plan.budget, profile), past or Past()
+        calls, replay = Calls(mesh, plan.budget, profile), replay or ReplayCache()
         calls.started = since or calls.started
         try:
             async with asyncio.timeout(plan.seconds and _usable(plan.seconds)):
                 plan = await take_in_files(plan)
                 await calls.pin_models(plan.roles)
                 examiners = Examiners(plan, calls, profile)
-                allotment = await allot(plan, calls, examiners)
+                split = await split_budget(plan, calls, examiners)
         except TimeoutError:
             raise out_of_time(calls) from None
-        calls.carry_over(past.usage)
+        calls.carry_over(replay.usage)
         concurrency = profile.orchestrator.concurrency
-        return cls(run_id, allotment, calls, examiners, concurrency, past, shelf or Shelf())
+        return cls(
+            run_id, split, calls, examiners, concurrency, replay, image_store or ImageStore()
+        )
 
     def __init__(
         self,
         run_id: str,
-        allotment: Allotment,
+        split: BudgetSplit,
         calls: Calls,
         examiners: Examiners,
         concurrency: int,
-        past: Past,
-        shelf: Shelf,
+        replay: ReplayCache,
+        image_store: ImageStore,
     ) -> None:
-        plan, self._seeds, self._rewrite_cost = allotment
-        self.plan, self.calls, self.shelf = plan, calls, shelf
-        self.journal = Journal(plan.top, plan.variants, calls.usage, past.events)
-        self._run_id, self._concurrency, self._past = run_id, concurrency, past
+        plan, self._seeds, self._rewrite_cost = split
+        self.plan, self.calls, self.image_store = plan, calls, image_store
+        self.journal = Journal(plan.top, plan.variants, calls.usage, replay.events)
+        self._run_id, self._concurrency, self._replay = run_id, concurrency, replay
         self._ledger, self._examiners = calls.ledger, examiners
         self._deadline = calls.started + (_usable(plan.seconds) if plan.seconds else math.inf)
-        worker = Worker(plan, calls, examiners, self.journal, past, shelf)
-        self._studio, self._rewrite_pace = worker.studio, worker.rewrite_pace
+        executor = WorkExecutor(plan, calls, examiners, self.journal, replay, image_store)
+        self._sampler, self._rewrite_throughput = executor.sampler, executor.rewrite_throughput
         self._strategy: Strategy | None = None
-        self._leader = next((e.leader for e in reversed(past.events) if e.leader.prompt), Leader())
-        self._dispatcher = Dispatcher(worker, self.journal, concurrency, self._announce_leader)
+        self._leader = next(
+            (e.leader for e in reversed(replay.events) if e.leader.prompt), Leader()
+        )
+        self._scheduler = Scheduler(executor, self.journal, concurrency, self._announce_leader)
 
     @property
     def _start(self) -> str:
@@ -98,20 +102,20 @@ class Driver:
         self.calls.on_note = self.journal.note
 
     def cancel(self) -> None:
-        self._dispatcher.halt(StopReason.STOP_REASON_CANCELLED)
+        self._scheduler.halt(StopReason.STOP_REASON_CANCELLED)
 
     async def run(self) -> None:
         """Always ends the journal with a `finished` event."""
         self.begin()
         outcome = Run(stop_reason=StopReason.STOP_REASON_ERROR)
         try:
-            async with self._dispatcher.preparing():
-                measuring = self._past.measurement
+            async with self._scheduler.preparing():
+                measuring = self._replay.measurement
                 outcome.stop_reason = measuring.after if measuring else await self._search()
                 await self._choose_prompt(outcome)
         except Exception as error:
             log.exception("run crashed")
-            self._dispatcher.last_error = OnbriefError(
+            self._scheduler.last_error = OnbriefError(
                 Reason.INTERNAL, f"the orchestrator hit a {type(error).__name__}; see its log"
             )
             outcome = Run(
@@ -119,15 +123,15 @@ class Driver:
                 prompt=self._start,
                 verdict=Verdict.VERDICT_KEPT_START,
             )
-        for why, count in self._studio.dropped.items():
+        for why, count in self._sampler.dropped.items():
             self.journal.note(f"Rewrites were {why} and dropped, {count} time{'s' * (count > 1)}.")
-        conclude(self.journal, outcome, self._dispatcher.last_error, out_of_time(self.calls))
+        conclude(self.journal, outcome, self._scheduler.last_error, out_of_time(self.calls))
 
     async def _search(self) -> Stop:
-        plan, drive = self.plan, self._dispatcher.drive
+        plan, drive = self.plan, self._scheduler.drive
         seed_cost = self._examiners.seed_cost
-        self._seeds = int(min(self._seeds, max(self._ledger.room(seed_cost), 0)))
-        with self._ledger.hold(times(seed_cost, self._seeds)):
+        self._seeds = int(min(self._seeds, max(self._ledger.remaining(seed_cost), 0)))
+        with self._ledger.reserve(times(seed_cost, self._seeds)):
             if not self._start:
                 stop = await drive(_Captioning(), plan.search_seed, self._search_ends)
                 if not self._start:
@@ -141,7 +145,7 @@ class Driver:
         try:
             if stop == StopReason.STOP_REASON_COMPLETED:
                 self._ledger.require(self._examiners.trial_cost)
-        except Exhausted as short:
+        except BudgetExceeded as short:
             return limit_reached(short)
         return stop
 
@@ -153,21 +157,24 @@ class Driver:
             plan.settings,
             plan.seed,
             len(plan.references),
-            self._room,
+            self._remaining,
             self._concurrency,
             images_wanted=plan.top * (plan.goal == Goal.GOAL_IMAGES),
             rewrite_price=partial(
                 self._rewrite_price, ledger.exchange_rate(self._rewrite_cost, trial)
             ),
             duel_price=price_of("duel", ledger.exchange_rate(duel, trial)) if duel else None,
-            duel_room=int(min(ledger.room(duel), UNLIMITED)),
+            duels_remaining=int(min(ledger.remaining(duel), UNLIMITED)),
         )
 
     def _rewrite_price(self, in_budget: float) -> float:
         """Its time counts too, if the deadline is what will end the search."""
-        trial, rewrite = self._studio.trial_pace.seconds_for(1), self._rewrite_pace.seconds_for(1)
+        trial, rewrite = (
+            self._sampler.trial_throughput.seconds_for(1),
+            self._rewrite_throughput.seconds_for(1),
+        )
         # With its share of a rewrite, a trial is likely to take twice its own time.
-        is_hurried = trial and self._trials_in_time() < 2 * self._ledger.room(
+        is_hurried = trial and self._trials_in_time() < 2 * self._ledger.remaining(
             self._examiners.trial_cost
         )
         return price_of("rewrite", in_budget, rewrite / trial if is_hurried else 0)
@@ -181,9 +188,9 @@ class Driver:
         if outcome.stop_reason == StopReason.STOP_REASON_TARGET_REACHED and favourite == start:
             challenger = None
         # Once a measurement is announced it stands, whichever replica finishes it.
-        measuring = self._past.measurement
+        measuring = self._replay.measurement
         seeds = self._seeds_that_fit(self._deadline - time.monotonic())
-        if not measuring and challenger and seeds and not self._dispatcher.halted:
+        if not measuring and challenger and seeds and not self._scheduler.halted:
             measuring = Measurement(challenger=challenger, seeds=seeds, after=outcome.stop_reason)
             self.journal.record(Event(measuring=measuring))
         if not (measuring and await self._measure(measuring, outcome)):
@@ -194,52 +201,54 @@ class Driver:
     async def _measure(self, measuring: Measurement, outcome: Run) -> bool:
         """Whether enough was measured to give a gain."""
         start, challenger, seed = self._start, measuring.challenger, self.plan.fresh_seed
-        kind = gain.DuelComparison if self.plan.references else gain.Comparison
+        kind = measurement.DuelComparison if self.plan.references else measurement.Comparison
         comparison = kind(start, challenger, measuring.seeds)
-        ended = await self._dispatcher.drive(comparison, seed, lambda: self._deadline)
+        ended = await self._scheduler.drive(comparison, seed, lambda: self._deadline)
         if ended != StopReason.STOP_REASON_COMPLETED:
             outcome.stop_reason = ended
         if not (measured := comparison.gain(self._examiners.grader.name)):
             return False
-        shots = self._studio.shots.known
-        for number in range(gain.SHOWN):
-            before, after = (shots.get((prompt, seed(number))) for prompt in (start, challenger))
+        samples = self._sampler.samples.known
+        for number in range(measurement.SHOWN):
+            before, after = (samples.get((prompt, seed(number))) for prompt in (start, challenger))
             if before and after:
                 measured.pairs.add(before=before.image, after=after.image)
         outcome.gain.CopyFrom(measured)
-        outcome.verdict = gain.verdict_on(measured)
+        outcome.verdict = measurement.verdict_on(measured)
         outcome.prompt = start if outcome.verdict == Verdict.VERDICT_KEPT_START else challenger
         return True
 
-    def _ranking(self) -> Iterable[Standing]:
+    def _ranking(self) -> Iterable[RankedCandidate]:
         own = self._strategy.ranking() if self._strategy else ()
-        if self._past.is_replaying and self._leader.prompt:
-            return chain([Standing(self._leader.prompt, Score(score=self._leader.score))], own)
+        if self._replay.is_replaying and self._leader.prompt:
+            return chain(
+                [RankedCandidate(self._leader.prompt, Score(score=self._leader.score))], own
+            )
         return own
 
     def _challenger(self) -> str | None:
         return next((s.prompt for s in self._ranking() if s.prompt != self._start), None)
 
-    def _room(self) -> int:
+    def _remaining(self) -> int:
         # While it catches up, the strategy is told what it was told the first time.
-        in_budget = self._ledger.room(self._examiners.trial_cost) + self._past.images_ahead
+        in_budget = self._ledger.remaining(self._examiners.trial_cost) + self._replay.images_ahead
         return int(min(in_budget, self._trials_in_time(), UNLIMITED))
 
     def _trials_in_time(self) -> float:
-        each = self._studio.trial_pace.seconds_for(1)
+        each = self._sampler.trial_throughput.seconds_for(1)
         return max(self._search_ends() - time.monotonic(), 0) / each + 1 if each else math.inf
 
     def _search_ends(self) -> float:
         """Early enough to leave time for the measurement, if there is anything to measure."""
         if not self.plan.seconds or not self._challenger():
             return self._deadline
-        seeds = self._seeds_that_fit(gain.SHARE * self.plan.seconds)
+        seeds = self._seeds_that_fit(measurement.SHARE * self.plan.seconds)
         # One seed over, since time passes between this decision and the measurement's own.
-        return self._deadline - self._studio.seconds_to_measure(seeds + 1 if seeds else 0)
+        return self._deadline - self._sampler.seconds_to_measure(seeds + 1 if seeds else 0)
 
     def _seeds_that_fit(self, seconds: float) -> int:
-        counts = range(self._seeds, gain.MIN_SEEDS - 1, -1)
-        return next((n for n in counts if self._studio.seconds_to_measure(n) <= seconds), 0)
+        counts = range(self._seeds, measurement.MIN_SEEDS - 1, -1)
+        return next((n for n in counts if self._sampler.seconds_to_measure(n) <= seconds), 0)
 
     def _announce_leader(self) -> None:
         best = next(iter(self._ranking()), None)

@@ -1,11 +1,11 @@
 import pytest
 
-from onbrief.orchestrator.pace import CAUTION, Pace
+from onbrief.orchestrator.engine.throughput import CAUTION, ThroughputEstimator
 
 
 def test_time_beside_a_proposer_does_not_slow_the_estimate(monkeypatch):
-    clock, pace = [0], Pace()
-    monkeypatch.setattr("onbrief.orchestrator.pace.time.monotonic", lambda: clock[0])
+    clock, pace = [0], ThroughputEstimator()
+    monkeypatch.setattr("onbrief.orchestrator.engine.throughput.time.monotonic", lambda: clock[0])
 
     def work(seconds, done):
         with pace.working(), pace.working():

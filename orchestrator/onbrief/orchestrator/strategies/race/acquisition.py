@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .beliefs import Array
+from .posterior import Array
 
 # One noisy look seldom changes a choice that several would, so runs of looks are weighed too.
 RUNS = np.array([1, 2, 4, 8, 16])[:, None]
@@ -24,7 +24,7 @@ def knowledge_gradient(
     variance: Array,
     noise: float,
     pending: Array,
-    room: int,
+    remaining: int,
 ) -> Array:
     """For each candidate, the gain a look from looking at some quantity, at the best run of looks.
 
@@ -39,5 +39,5 @@ def knowledge_gradient(
             np.maximum(1, means[leader]) - means, swing
         )
 
-    runs = RUNS[RUNS[:, 0] <= max(room / 2, 1)]
+    runs = RUNS[RUNS[:, 0] <= max(remaining / 2, 1)]
     return np.asarray(((gain(pending + runs) - gain(pending)) / runs).max(0))

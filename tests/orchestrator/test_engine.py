@@ -117,9 +117,9 @@ async def test_repeated_images_do_not_make_the_measurement_look_quick():
     draw = world.Generate
     # In the search, every prompt draws what the start did.
     world.Generate = lambda r: draw(type(r)(prompt=r.prompt * (r.seed >= FRESH), seed=r.seed))
-    driver = await open_run(world, budget=deadline(1500))
-    events = recorded(driver)
-    await driver.run()
+    engine = await open_run(world, budget=deadline(1500))
+    events = recorded(engine)
+    await engine.run()
     [planned] = [e.measuring.seeds for e in events if e.measuring.seeds]
     assert 2 * planned * 0.05 <= 1.5
 
@@ -218,29 +218,29 @@ async def test_a_run_keeps_the_model_revisions_it_began_with():
 async def test_cancelling_returns_the_best_so_far():
     async def cancel_in_round_two(method, request):
         if len(world.requests["Rewrite"]) == 2:
-            driver.cancel()
+            engine.cancel()
             await asyncio.sleep(60)
 
     world = World(before=cancel_in_round_two)
-    driver = await open_run(world)
-    await driver.run()
-    run = driver.journal.run
+    engine = await open_run(world)
+    await engine.run()
+    run = engine.journal.run
     assert (run.state, run.verdict) == (RunState.RUN_STATE_CANCELLED, Verdict.VERDICT_UNVERIFIED)
     assert (run.prompt, run.images[0].score) == ("rewrite 1", 0.8)
 
 
 async def test_a_run_is_what_its_events_add_up_to():
-    driver = await open_run(World(noise), top=3)
-    events = recorded(driver)
-    await driver.run()
+    engine = await open_run(World(noise), top=3)
+    events = recorded(engine)
+    await engine.run()
     replayed = Run()
     for event in events:
         apply(replayed, event, top=3)
-    assert replayed == driver.journal.run
+    assert replayed == engine.journal.run
     assert [event.number for event in events] == list(range(1, len(events) + 1))
     scores = sorted((e.scored.score for e in events if e.HasField("scored")), reverse=True)
     assert [image.score for image in replayed.images] == scores[:3]
-    assert driver.shelf.files.keys() == {image.id for image in replayed.images}
+    assert engine.image_store.files.keys() == {image.id for image in replayed.images}
 
 
 async def test_a_seed_repeats_a_run():
