@@ -5,7 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from .errors import OnbriefError, Reason, invalid
 
+MAX_BRIEF_CHARACTERS = 20_000
+# Of a prompt.
 MAX_TEXT_CHARACTERS = 4_000
+# Of each list in a spec.
+MAX_SPEC_ENTRIES = 256
+MAX_SPEC_BYTES = 5_000_000
 MAX_QUESTION_CHARACTERS = 500
 MAX_CHECKS = 64
 # Enough for a scorer's checks, or for all of a run's rules and the safety gate's concepts.

@@ -13,6 +13,11 @@ def broke_a_rule(event: Event) -> bool:
     return bool(event.rejected.image.id) and UNCHECKED not in event.rejected.rules
 
 
+def fails_checks(image: Image) -> bool:
+    """False also for an image that no check was asked of."""
+    return image.HasField("passes") and not image.passes
+
+
 def listed_images(run: Run) -> list[Image]:
     """All whose files GetImage serves."""
     sides = [side for pair in run.gain.pairs for side in (pair.before, pair.after) if side.id]

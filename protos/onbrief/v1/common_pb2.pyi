@@ -36,6 +36,8 @@ class _AbilityEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Ability.Value
     """Gives the probabilities of its tokens."""
     ABILITY_STRUCTURED_OUTPUT: _Ability.ValueType  # 5
     """Can be held to a JSON schema."""
+    ABILITY_NEGATIVE_PROMPT: _Ability.ValueType  # 6
+    """Steers away from a negative prompt."""
 
 class Ability(_Ability, metaclass=_AbilityEnumTypeWrapper):
     """Something that only some back ends can do."""
@@ -51,6 +53,8 @@ ABILITY_LOGPROBS: Ability.ValueType  # 4
 """Gives the probabilities of its tokens."""
 ABILITY_STRUCTURED_OUTPUT: Ability.ValueType  # 5
 """Can be held to a JSON schema."""
+ABILITY_NEGATIVE_PROMPT: Ability.ValueType  # 6
+"""Steers away from a negative prompt."""
 Global___Ability: _TypeAlias = Ability  # noqa: Y015
 
 class _Addition:
@@ -215,12 +219,15 @@ class Check(_message.Message):
     QUESTION_FIELD_NUMBER: _builtins.int
     DEPENDS_ON_FIELD_NUMBER: _builtins.int
     NEGATED_FIELD_NUMBER: _builtins.int
+    OPTIONAL_FIELD_NUMBER: _builtins.int
     question: _builtins.str
     """The question. At most 500 characters."""
     negated: _builtins.bool
     """The check holds when the answer is "no". Judges answer "Is there a car?" far more reliably
     than "Is there no car?".
     """
+    optional: _builtins.bool
+    """It counts in the score, but an image can pass without it."""
     @_builtins.property
     def depends_on(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Zero-based positions of the checks that must hold for this one to make sense."""
@@ -231,10 +238,11 @@ class Check(_message.Message):
         question: _builtins.str = ...,
         depends_on: _abc.Iterable[_builtins.int] | None = ...,
         negated: _builtins.bool = ...,
+        optional: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["depends_on", b"depends_on", "negated", b"negated", "question", b"question"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["depends_on", b"depends_on", "negated", b"negated", "optional", b"optional", "question", b"question"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -274,23 +282,35 @@ class Score(_message.Message):
 
     SCORE_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
+    PASSES_FIELD_NUMBER: _builtins.int
+    FAILED_CHECKS_FIELD_NUMBER: _builtins.int
     score: _builtins.float
     """In 0..1, higher is better."""
+    passes: _builtins.bool
+    """Whether every required check holds. Absent for a scorer that asks no checks."""
     @_builtins.property
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckScore]:
         """The parts that the score is made of."""
+
+    @_builtins.property
+    def failed_checks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The required checks that do not hold, less those that depend on one that does not."""
 
     def __init__(
         self,
         *,
         score: _builtins.float = ...,
         checks: _abc.Iterable[Global___CheckScore] | None = ...,
+        passes: _builtins.bool | None = ...,
+        failed_checks: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_passes", b"_passes", "passes", b"passes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "score", b"score"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_passes", b"_passes", "checks", b"checks", "failed_checks", b"failed_checks", "passes", b"passes", "score", b"score"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__passes: _TypeAlias = _typing.Literal["passes"]  # noqa: Y015
+    _WhichOneofArgType__passes: _TypeAlias = _typing.Literal["_passes", b"_passes"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__passes) -> _WhichOneofReturnType__passes | None: ...
 
 Global___Score: _TypeAlias = Score  # noqa: Y015
 

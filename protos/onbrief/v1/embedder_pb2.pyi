@@ -85,6 +85,7 @@ class EmbedResponse(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     SIMILARITY_SCALE_FIELD_NUMBER: _builtins.int
     UNRELATED_COSINE_FIELD_NUMBER: _builtins.int
+    PALETTES_FIELD_NUMBER: _builtins.int
     similarity_scale: _builtins.float
     """The factor that stretches this model's cosines between a text and an image over 0..1."""
     unrelated_cosine: _builtins.float
@@ -105,6 +106,10 @@ class EmbedResponse(_message.Message):
     def usage(self) -> _common_pb2.CallUsage:
         """What the call spent."""
 
+    @_builtins.property
+    def palettes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Vector]:
+        """For likeness, one for each image: the colours of its subject, which an embedding hardly holds."""
+
     def __init__(
         self,
         *,
@@ -114,10 +119,11 @@ class EmbedResponse(_message.Message):
         usage: _common_pb2.CallUsage | None = ...,
         similarity_scale: _builtins.float = ...,
         unrelated_cosine: _builtins.float = ...,
+        palettes: _abc.Iterable[Global___Vector] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["images", b"images", "model", b"model", "similarity_scale", b"similarity_scale", "texts", b"texts", "unrelated_cosine", b"unrelated_cosine", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["images", b"images", "model", b"model", "palettes", b"palettes", "similarity_scale", b"similarity_scale", "texts", b"texts", "unrelated_cosine", b"unrelated_cosine", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

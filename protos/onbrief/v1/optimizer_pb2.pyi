@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from onbrief.v1 import common_pb2 as _common_pb2
 from onbrief.v1 import run_pb2 as _run_pb2
+from onbrief.v1 import spec_pb2 as _spec_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -60,9 +61,10 @@ class OptimizeRequest(_message.Message):
     VARIANTS_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
     RULES_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
     brief: _builtins.str
-    """What the picture must show; at most 4,000 characters. With references it is optional, and sets
-    a new scene for their subject.
+    """What the picture must show, as its author wrote it; at most 20,000 characters. With `spec` it
+    is optional. With references it is optional too, and sets a new scene for their subject.
     """
     strategy: _builtins.str
     """race (the default). For a brief, also opt2i, opt2i-once, paraphrase, best-of-n or rewrite. For
@@ -73,8 +75,8 @@ class OptimizeRequest(_message.Message):
     seed: _builtins.int
     """Decides every seed in the run. Default: random."""
     start_prompt: _builtins.str
-    """Where the search begins, such as an earlier result. Default: the brief, or a caption of the
-    references.
+    """Where the search begins, such as an earlier result. Default: the brief if it is a plain
+    description, and otherwise its spec's plain wording; or a caption of the references.
     """
     top: _builtins.int
     """How many of the best images to return, from 1 to 16. Default: 4."""
@@ -96,7 +98,7 @@ class OptimizeRequest(_message.Message):
 
     @_builtins.property
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Check]:
-        """At most 64 checks to use in place of the proposer's, for auto, dsg and dsg-soft."""
+        """At most 64 checks to use in place of the spec's, for auto, dsg and dsg-soft."""
 
     @_builtins.property
     def settings(self) -> Global___SearchSettings:
@@ -113,6 +115,10 @@ class OptimizeRequest(_message.Message):
     @_builtins.property
     def rules(self) -> Global___Rules:
         """What every prompt and image must obey."""
+
+    @_builtins.property
+    def spec(self) -> _spec_pb2.Spec:
+        """Used in place of reading the brief."""
 
     def __init__(
         self,
@@ -133,10 +139,11 @@ class OptimizeRequest(_message.Message):
         variants: _builtins.int | None = ...,
         size: _builtins.str = ...,
         rules: Global___Rules | None = ...,
+        spec: _spec_pb2.Spec | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_top", b"_top", "_variants", b"_variants", "budget", b"budget", "rules", b"rules", "seed", b"seed", "settings", b"settings", "top", b"top", "variants", b"variants"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_top", b"_top", "_variants", b"_variants", "budget", b"budget", "rules", b"rules", "seed", b"seed", "settings", b"settings", "spec", b"spec", "top", b"top", "variants", b"variants"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_top", b"_top", "_variants", b"_variants", "brief", b"brief", "budget", b"budget", "checks", b"checks", "goal", b"goal", "judge", b"judge", "labels", b"labels", "references", b"references", "rules", b"rules", "scorer", b"scorer", "seed", b"seed", "settings", b"settings", "size", b"size", "start_prompt", b"start_prompt", "strategy", b"strategy", "top", b"top", "variants", b"variants"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_top", b"_top", "_variants", b"_variants", "brief", b"brief", "budget", b"budget", "checks", b"checks", "goal", b"goal", "judge", b"judge", "labels", b"labels", "references", b"references", "rules", b"rules", "scorer", b"scorer", "seed", b"seed", "settings", b"settings", "size", b"size", "spec", b"spec", "start_prompt", b"start_prompt", "strategy", b"strategy", "top", b"top", "variants", b"variants"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
@@ -239,6 +246,7 @@ class SearchSettings(_message.Message):
     BOTH_ORDERS_FIELD_NUMBER: _builtins.int
     PRISM_DUELS_FIELD_NUMBER: _builtins.int
     POOL_SIZE_FIELD_NUMBER: _builtins.int
+    NO_TACTICS_FIELD_NUMBER: _builtins.int
     rounds: _builtins.int
     """From 1 to 1,000. Default: 30. PRISM-DUEL's T."""
     rewrites_per_round: _builtins.int
@@ -265,6 +273,8 @@ class SearchSettings(_message.Message):
     """Have prism compare its images in duels. Default: it rates each alone."""
     pool_size: _builtins.int
     """The prompts that pdo starts with, from 2 to 200. Default: 50."""
+    no_tactics: _builtins.bool
+    """Have race use free rewrites alone."""
     @_builtins.property
     def additions(self) -> Global___Additions:
         """Default: concise and prioritise. Set it with no values to ask for nothing extra."""
@@ -286,10 +296,11 @@ class SearchSettings(_message.Message):
         both_orders: _builtins.bool = ...,
         prism_duels: _builtins.bool = ...,
         pool_size: _builtins.int | None = ...,
+        no_tactics: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "_duels_per_round", b"_duels_per_round", "_history_length", b"_history_length", "_images_per_rewrite", b"_images_per_rewrite", "_pool_size", b"_pool_size", "_prior_strength", b"_prior_strength", "_rewrites_per_round", b"_rewrites_per_round", "_rounds", b"_rounds", "_target_score", b"_target_score", "_temperature", b"_temperature", "additions", b"additions", "confidence", b"confidence", "duels_per_round", b"duels_per_round", "history_length", b"history_length", "images_per_rewrite", b"images_per_rewrite", "pool_size", b"pool_size", "prior_strength", b"prior_strength", "rewrites_per_round", b"rewrites_per_round", "rounds", b"rounds", "target_score", b"target_score", "temperature", b"temperature"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "_duels_per_round", b"_duels_per_round", "_history_length", b"_history_length", "_images_per_rewrite", b"_images_per_rewrite", "_pool_size", b"_pool_size", "_prior_strength", b"_prior_strength", "_rewrites_per_round", b"_rewrites_per_round", "_rounds", b"_rounds", "_target_score", b"_target_score", "_temperature", b"_temperature", "additions", b"additions", "both_orders", b"both_orders", "confidence", b"confidence", "duels_per_round", b"duels_per_round", "free_seeds", b"free_seeds", "history_length", b"history_length", "images_per_rewrite", b"images_per_rewrite", "pool_size", b"pool_size", "prior_strength", b"prior_strength", "prism_duels", b"prism_duels", "rewrites_per_round", b"rewrites_per_round", "rounds", b"rounds", "target_score", b"target_score", "temperature", b"temperature"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "_duels_per_round", b"_duels_per_round", "_history_length", b"_history_length", "_images_per_rewrite", b"_images_per_rewrite", "_pool_size", b"_pool_size", "_prior_strength", b"_prior_strength", "_rewrites_per_round", b"_rewrites_per_round", "_rounds", b"_rounds", "_target_score", b"_target_score", "_temperature", b"_temperature", "additions", b"additions", "both_orders", b"both_orders", "confidence", b"confidence", "duels_per_round", b"duels_per_round", "free_seeds", b"free_seeds", "history_length", b"history_length", "images_per_rewrite", b"images_per_rewrite", "no_tactics", b"no_tactics", "pool_size", b"pool_size", "prior_strength", b"prior_strength", "prism_duels", b"prism_duels", "rewrites_per_round", b"rewrites_per_round", "rounds", b"rounds", "target_score", b"target_score", "temperature", b"temperature"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__confidence: _TypeAlias = _typing.Literal["confidence"]  # noqa: Y015
     _WhichOneofArgType__confidence: _TypeAlias = _typing.Literal["_confidence", b"_confidence"]  # noqa: Y015
@@ -825,6 +836,70 @@ class GetImageRequest(_message.Message):
 Global___GetImageRequest: _TypeAlias = GetImageRequest  # noqa: Y015
 
 @_typing.final
+class ReadBriefRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BRIEF_FIELD_NUMBER: _builtins.int
+    brief: _builtins.str
+    """As its author wrote it; at most 20,000 characters."""
+    def __init__(
+        self,
+        *,
+        brief: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadBriefRequest: _TypeAlias = ReadBriefRequest  # noqa: Y015
+
+@_typing.final
+class ReadBriefResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPEC_FIELD_NUMBER: _builtins.int
+    CHECKS_FIELD_NUMBER: _builtins.int
+    START_PROMPT_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    start_prompt: _builtins.str
+    """Where a search would begin, before any rules."""
+    @_builtins.property
+    def spec(self) -> _spec_pb2.Spec:
+        """What the brief asks to see. It can be edited, and sent in place of the brief."""
+
+    @_builtins.property
+    def checks(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Check]:
+        """What the judge would be asked of each image."""
+
+    @_builtins.property
+    def usage(self) -> _run_pb2.Usage:
+        """What the call spent."""
+
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Things that the caller should know, in plain sentences."""
+
+    def __init__(
+        self,
+        *,
+        spec: _spec_pb2.Spec | None = ...,
+        checks: _abc.Iterable[_common_pb2.Check] | None = ...,
+        start_prompt: _builtins.str = ...,
+        usage: _run_pb2.Usage | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec", "usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "notes", b"notes", "spec", b"spec", "start_prompt", b"start_prompt", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadBriefResponse: _TypeAlias = ReadBriefResponse  # noqa: Y015
+
+@_typing.final
 class ScoreRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -832,8 +907,9 @@ class ScoreRequest(_message.Message):
     IMAGES_FIELD_NUMBER: _builtins.int
     SCORER_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
     brief: _builtins.str
-    """What the pictures must show. Required; at most 4,000 characters."""
+    """What the pictures must show; at most 20,000 characters. Required, unless there is a `spec`."""
     scorer: _builtins.str
     """As in OptimizeRequest."""
     @_builtins.property
@@ -844,6 +920,10 @@ class ScoreRequest(_message.Message):
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Check]:
         """As in OptimizeRequest."""
 
+    @_builtins.property
+    def spec(self) -> _spec_pb2.Spec:
+        """As in OptimizeRequest."""
+
     def __init__(
         self,
         *,
@@ -851,10 +931,11 @@ class ScoreRequest(_message.Message):
         images: _abc.Iterable[_builtins.bytes] | None = ...,
         scorer: _builtins.str = ...,
         checks: _abc.Iterable[_common_pb2.Check] | None = ...,
+        spec: _spec_pb2.Spec | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "checks", b"checks", "images", b"images", "scorer", b"scorer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "checks", b"checks", "images", b"images", "scorer", b"scorer", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -92,6 +92,11 @@ class OptimizerServiceStub:
                 request_serializer=onbrief_dot_v1_dot_optimizer__pb2.GetImageRequest.SerializeToString,
                 response_deserializer=onbrief_dot_v1_dot_run__pb2.Image.FromString,
                 _registered_method=True)
+        self.ReadBrief = channel.unary_unary(
+                '/onbrief.v1.OptimizerService/ReadBrief',
+                request_serializer=onbrief_dot_v1_dot_optimizer__pb2.ReadBriefRequest.SerializeToString,
+                response_deserializer=onbrief_dot_v1_dot_optimizer__pb2.ReadBriefResponse.FromString,
+                _registered_method=True)
         self.Score = channel.unary_unary(
                 '/onbrief.v1.OptimizerService/Score',
                 request_serializer=onbrief_dot_v1_dot_optimizer__pb2.ScoreRequest.SerializeToString,
@@ -197,6 +202,13 @@ class OptimizerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadBrief(self, request, context):
+        """Reads a brief into a spec and its checks. Nothing is drawn.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Score(self, request, context):
         """Scores the caller's own images against a brief.
         """
@@ -282,6 +294,11 @@ def add_OptimizerServiceServicer_to_server(servicer, server):
                     servicer.GetImage,
                     request_deserializer=onbrief_dot_v1_dot_optimizer__pb2.GetImageRequest.FromString,
                     response_serializer=onbrief_dot_v1_dot_run__pb2.Image.SerializeToString,
+            ),
+            'ReadBrief': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadBrief,
+                    request_deserializer=onbrief_dot_v1_dot_optimizer__pb2.ReadBriefRequest.FromString,
+                    response_serializer=onbrief_dot_v1_dot_optimizer__pb2.ReadBriefResponse.SerializeToString,
             ),
             'Score': grpc.unary_unary_rpc_method_handler(
                     servicer.Score,
@@ -603,6 +620,33 @@ class OptimizerService:
             '/onbrief.v1.OptimizerService/GetImage',
             onbrief_dot_v1_dot_optimizer__pb2.GetImageRequest.SerializeToString,
             onbrief_dot_v1_dot_run__pb2.Image.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadBrief(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/onbrief.v1.OptimizerService/ReadBrief',
+            onbrief_dot_v1_dot_optimizer__pb2.ReadBriefRequest.SerializeToString,
+            onbrief_dot_v1_dot_optimizer__pb2.ReadBriefResponse.FromString,
             options,
             channel_credentials,
             insecure,

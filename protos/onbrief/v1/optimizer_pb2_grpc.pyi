@@ -60,6 +60,8 @@ class OptimizerServiceStub:
     """Pauses the queue, or lets it go on. Runs under way are left to finish. For operators."""
     GetImage: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.GetImageRequest, _run_pb2.Image]
     """Returns one of the images or references that a run lists, with its data."""
+    ReadBrief: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.ReadBriefRequest, _optimizer_pb2.ReadBriefResponse]
+    """Reads a brief into a spec and its checks. Nothing is drawn."""
     Score: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.ScoreRequest, _optimizer_pb2.ScoreResponse]
     """Scores the caller's own images against a brief."""
     Compare: _grpc.UnaryUnaryMultiCallable[_optimizer_pb2.CompareRequest, _optimizer_pb2.CompareResponse]
@@ -100,6 +102,8 @@ class OptimizerServiceAsyncStub(OptimizerServiceStub):
     """Pauses the queue, or lets it go on. Runs under way are left to finish. For operators."""
     GetImage: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.GetImageRequest, _run_pb2.Image]  # type: ignore[assignment]
     """Returns one of the images or references that a run lists, with its data."""
+    ReadBrief: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.ReadBriefRequest, _optimizer_pb2.ReadBriefResponse]  # type: ignore[assignment]
+    """Reads a brief into a spec and its checks. Nothing is drawn."""
     Score: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.ScoreRequest, _optimizer_pb2.ScoreResponse]  # type: ignore[assignment]
     """Scores the caller's own images against a brief."""
     Compare: _aio.UnaryUnaryMultiCallable[_optimizer_pb2.CompareRequest, _optimizer_pb2.CompareResponse]  # type: ignore[assignment]
@@ -203,6 +207,14 @@ class OptimizerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_run_pb2.Image, _abc.Awaitable[_run_pb2.Image]]:
         """Returns one of the images or references that a run lists, with its data."""
+
+    @_abc_1.abstractmethod
+    def ReadBrief(
+        self,
+        request: _optimizer_pb2.ReadBriefRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_optimizer_pb2.ReadBriefResponse, _abc.Awaitable[_optimizer_pb2.ReadBriefResponse]]:
+        """Reads a brief into a spec and its checks. Nothing is drawn."""
 
     @_abc_1.abstractmethod
     def Score(

@@ -23,35 +23,40 @@ _sym_db = _symbol_database.Default()
 
 
 from onbrief.v1 import common_pb2 as onbrief_dot_v1_dot_common__pb2
+from onbrief.v1 import spec_pb2 as onbrief_dot_v1_dot_spec__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19onbrief/v1/proposer.proto\x12\nonbrief.v1\x1a\x17onbrief/v1/common.proto\"5\n\x10\x44\x65\x63omposeRequest\x12\r\n\x05\x62rief\x18\x01 \x01(\t\x12\x12\n\nquote_only\x18\x02 \x01(\x08\"\x94\x01\n\x11\x44\x65\x63omposeResponse\x12!\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x11.onbrief.v1.Check\x12\x14\n\x0cnoun_phrases\x18\x02 \x03(\t\x12 \n\x05model\x18\x03 \x01(\x0b\x32\x11.onbrief.v1.Model\x12$\n\x05usage\x18\x04 \x01(\x0b\x32\x15.onbrief.v1.CallUsage\"O\n\x0cScoredPrompt\x12\x0e\n\x06prompt\x18\x01 \x01(\t\x12 \n\x05score\x18\x02 \x01(\x0b\x32\x11.onbrief.v1.Score\x12\r\n\x05image\x18\x03 \x01(\x0c\"\x94\x02\n\x0eRewriteRequest\x12\r\n\x05\x62rief\x18\x01 \x01(\t\x12)\n\x07history\x18\x02 \x03(\x0b\x32\x18.onbrief.v1.ScoredPrompt\x12\r\n\x05\x63ount\x18\x03 \x01(\x05\x12\x13\n\x0btemperature\x18\x04 \x01(\x01\x12\'\n\tadditions\x18\x05 \x03(\x0e\x32\x14.onbrief.v1.Addition\x12\x0c\n\x04seed\x18\x06 \x01(\r\x12\x12\n\nquote_only\x18\x07 \x01(\x08\x12\x12\n\nreferences\x18\x08 \x03(\x0c\x12\x0f\n\x07\x63\x61ption\x18\t \x01(\t\x12\x10\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\n \x01(\t\x12\x10\n\x08screened\x18\x0b \x01(\x08\x12\x10\n\x08one_pass\x18\x0c \x01(\x08\"j\n\x0fRewriteResponse\x12\x0f\n\x07prompts\x18\x01 \x03(\t\x12 \n\x05model\x18\x02 \x01(\x0b\x32\x11.onbrief.v1.Model\x12$\n\x05usage\x18\x03 \x01(\x0b\x32\x15.onbrief.v1.CallUsage\"G\n\x0e\x43\x61ptionRequest\x12\x12\n\nreferences\x18\x01 \x03(\x0c\x12\r\n\x05\x62rief\x18\x02 \x01(\t\x12\x12\n\nquote_only\x18\x03 \x01(\x08\"i\n\x0f\x43\x61ptionResponse\x12\x0e\n\x06prompt\x18\x01 \x01(\t\x12 \n\x05model\x18\x02 \x01(\x0b\x32\x11.onbrief.v1.Model\x12$\n\x05usage\x18\x03 \x01(\x0b\x32\x15.onbrief.v1.CallUsage\"\x85\x01\n\x0f\x43ritiqueRequest\x12\x12\n\nreferences\x18\x01 \x03(\x0c\x12\x0e\n\x06leader\x18\x02 \x01(\t\x12\x0e\n\x06losers\x18\x03 \x03(\t\x12*\n\nhard_pairs\x18\x04 \x03(\x0b\x32\x16.onbrief.v1.PromptPair\x12\x12\n\nquote_only\x18\x05 \x01(\x08\"+\n\nPromptPair\x12\r\n\x05\x66irst\x18\x01 \x01(\t\x12\x0e\n\x06second\x18\x02 \x01(\t\"l\n\x10\x43ritiqueResponse\x12\x10\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x01 \x01(\t\x12 \n\x05model\x18\x02 \x01(\x0b\x32\x11.onbrief.v1.Model\x12$\n\x05usage\x18\x03 \x01(\x0b\x32\x15.onbrief.v1.CallUsage2\xec\x02\n\x0fProposerService\x12@\n\x08\x44\x65scribe\x12\x1b.onbrief.v1.DescribeRequest\x1a\x17.onbrief.v1.Description\x12H\n\tDecompose\x12\x1c.onbrief.v1.DecomposeRequest\x1a\x1d.onbrief.v1.DecomposeResponse\x12\x42\n\x07Rewrite\x12\x1a.onbrief.v1.RewriteRequest\x1a\x1b.onbrief.v1.RewriteResponse\x12\x42\n\x07\x43\x61ption\x12\x1a.onbrief.v1.CaptionRequest\x1a\x1b.onbrief.v1.CaptionResponse\x12\x45\n\x08\x43ritique\x12\x1b.onbrief.v1.CritiqueRequest\x1a\x1c.onbrief.v1.CritiqueResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19onbrief/v1/proposer.proto\x12\nonbrief.v1\x1a\x17onbrief/v1/common.proto\x1a\x15onbrief/v1/spec.proto\"7\n\x12\x45xtractSpecRequest\x12\r\n\x05\x62rief\x18\x01 \x01(\t\x12\x12\n\nquote_only\x18\x02 \x01(\x08\"}\n\x13\x45xtractSpecResponse\x12\x1e\n\x04spec\x18\x01 \x01(\x0b\x32\x10.onbrief.v1.Spec\x12 \n\x05model\x18\x02 \x01(\x0b\x32\x11.onbrief.v1.Model\x12$\n\x05usage\x18\x03 \x01(\x0b\x32\x15.onbrief.v1.CallUsage\"O\n\x0cScoredPrompt\x12\x0e\n\x06prompt\x18\x01 \x01(\t\x12 \n\x05score\x18\x02 \x01(\x0b\x32\x11.onbrief.v1.Score\x12\r\n\x05image\x18\x03 \x01(\x0c\"\x92\x02\n\x0eRewriteRequest\x12\r\n\x05\x62rief\x18\x01 \x01(\t\x12)\n\x07history\x18\x02 \x03(\x0b\x32\x18.onbrief.v1.ScoredPrompt\x12\r\n\x05\x63ount\x18\x03 \x01(\x05\x12\x13\n\x0btemperature\x18\x04 \x01(\x01\x12\'\n\tadditions\x18\x05 \x03(\x0e\x32\x14.onbrief.v1.Addition\x12\x0c\n\x04seed\x18\x06 \x01(\r\x12\x12\n\nquote_only\x18\x07 \x01(\x08\x12\x12\n\nreferences\x18\x08 \x03(\x0c\x12\x0f\n\x07\x63\x61ption\x18\t \x01(\t\x12\x10\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\n \x01(\t\x12\x10\n\x08one_pass\x18\x0c \x01(\x08J\x04\x08\x0b\x10\x0cR\x08screened\"j\n\x0fRewriteResponse\x12\x0f\n\x07prompts\x18\x01 \x03(\t\x12 \n\x05model\x18\x02 \x01(\x0b\x32\x11.onbrief.v1.Model\x12$\n\x05usage\x18\x03 \x01(\x0b\x32\x15.onbrief.v1.CallUsage\"G\n\x0e\x43\x61ptionRequest\x12\x12\n\nreferences\x18\x01 \x03(\x0c\x12\r\n\x05\x62rief\x18\x02 \x01(\t\x12\x12\n\nquote_only\x18\x03 \x01(\x08\"i\n\x0f\x43\x61ptionResponse\x12\x0e\n\x06prompt\x18\x01 \x01(\t\x12 \n\x05model\x18\x02 \x01(\x0b\x32\x11.onbrief.v1.Model\x12$\n\x05usage\x18\x03 \x01(\x0b\x32\x15.onbrief.v1.CallUsage\"7\n\rDetectRequest\x12\x12\n\nreferences\x18\x01 \x03(\x0c\x12\x12\n\nquote_only\x18\x02 \x01(\x08\"{\n\x0e\x44\x65tectResponse\x12!\n\x06things\x18\x01 \x03(\x0b\x32\x11.onbrief.v1.Thing\x12 \n\x05model\x18\x02 \x01(\x0b\x32\x11.onbrief.v1.Model\x12$\n\x05usage\x18\x03 \x01(\x0b\x32\x15.onbrief.v1.CallUsage\"\x85\x01\n\x0f\x43ritiqueRequest\x12\x12\n\nreferences\x18\x01 \x03(\x0c\x12\x0e\n\x06leader\x18\x02 \x01(\t\x12\x0e\n\x06losers\x18\x03 \x03(\t\x12*\n\nhard_pairs\x18\x04 \x03(\x0b\x32\x16.onbrief.v1.PromptPair\x12\x12\n\nquote_only\x18\x05 \x01(\x08\"+\n\nPromptPair\x12\r\n\x05\x66irst\x18\x01 \x01(\t\x12\x0e\n\x06second\x18\x02 \x01(\t\"l\n\x10\x43ritiqueResponse\x12\x10\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x01 \x01(\t\x12 \n\x05model\x18\x02 \x01(\x0b\x32\x11.onbrief.v1.Model\x12$\n\x05usage\x18\x03 \x01(\x0b\x32\x15.onbrief.v1.CallUsage2\xb3\x03\n\x0fProposerService\x12@\n\x08\x44\x65scribe\x12\x1b.onbrief.v1.DescribeRequest\x1a\x17.onbrief.v1.Description\x12N\n\x0b\x45xtractSpec\x12\x1e.onbrief.v1.ExtractSpecRequest\x1a\x1f.onbrief.v1.ExtractSpecResponse\x12\x42\n\x07Rewrite\x12\x1a.onbrief.v1.RewriteRequest\x1a\x1b.onbrief.v1.RewriteResponse\x12\x42\n\x07\x43\x61ption\x12\x1a.onbrief.v1.CaptionRequest\x1a\x1b.onbrief.v1.CaptionResponse\x12?\n\x06\x44\x65tect\x12\x19.onbrief.v1.DetectRequest\x1a\x1a.onbrief.v1.DetectResponse\x12\x45\n\x08\x43ritique\x12\x1b.onbrief.v1.CritiqueRequest\x1a\x1c.onbrief.v1.CritiqueResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'onbrief.v1.proposer_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_DECOMPOSEREQUEST']._serialized_start=66
-  _globals['_DECOMPOSEREQUEST']._serialized_end=119
-  _globals['_DECOMPOSERESPONSE']._serialized_start=122
-  _globals['_DECOMPOSERESPONSE']._serialized_end=270
-  _globals['_SCOREDPROMPT']._serialized_start=272
-  _globals['_SCOREDPROMPT']._serialized_end=351
-  _globals['_REWRITEREQUEST']._serialized_start=354
-  _globals['_REWRITEREQUEST']._serialized_end=630
-  _globals['_REWRITERESPONSE']._serialized_start=632
-  _globals['_REWRITERESPONSE']._serialized_end=738
-  _globals['_CAPTIONREQUEST']._serialized_start=740
-  _globals['_CAPTIONREQUEST']._serialized_end=811
-  _globals['_CAPTIONRESPONSE']._serialized_start=813
-  _globals['_CAPTIONRESPONSE']._serialized_end=918
-  _globals['_CRITIQUEREQUEST']._serialized_start=921
-  _globals['_CRITIQUEREQUEST']._serialized_end=1054
-  _globals['_PROMPTPAIR']._serialized_start=1056
-  _globals['_PROMPTPAIR']._serialized_end=1099
-  _globals['_CRITIQUERESPONSE']._serialized_start=1101
-  _globals['_CRITIQUERESPONSE']._serialized_end=1209
-  _globals['_PROPOSERSERVICE']._serialized_start=1212
-  _globals['_PROPOSERSERVICE']._serialized_end=1576
+  _globals['_EXTRACTSPECREQUEST']._serialized_start=89
+  _globals['_EXTRACTSPECREQUEST']._serialized_end=144
+  _globals['_EXTRACTSPECRESPONSE']._serialized_start=146
+  _globals['_EXTRACTSPECRESPONSE']._serialized_end=271
+  _globals['_SCOREDPROMPT']._serialized_start=273
+  _globals['_SCOREDPROMPT']._serialized_end=352
+  _globals['_REWRITEREQUEST']._serialized_start=355
+  _globals['_REWRITEREQUEST']._serialized_end=629
+  _globals['_REWRITERESPONSE']._serialized_start=631
+  _globals['_REWRITERESPONSE']._serialized_end=737
+  _globals['_CAPTIONREQUEST']._serialized_start=739
+  _globals['_CAPTIONREQUEST']._serialized_end=810
+  _globals['_CAPTIONRESPONSE']._serialized_start=812
+  _globals['_CAPTIONRESPONSE']._serialized_end=917
+  _globals['_DETECTREQUEST']._serialized_start=919
+  _globals['_DETECTREQUEST']._serialized_end=974
+  _globals['_DETECTRESPONSE']._serialized_start=976
+  _globals['_DETECTRESPONSE']._serialized_end=1099
+  _globals['_CRITIQUEREQUEST']._serialized_start=1102
+  _globals['_CRITIQUEREQUEST']._serialized_end=1235
+  _globals['_PROMPTPAIR']._serialized_start=1237
+  _globals['_PROMPTPAIR']._serialized_end=1280
+  _globals['_CRITIQUERESPONSE']._serialized_start=1282
+  _globals['_CRITIQUERESPONSE']._serialized_end=1390
+  _globals['_PROPOSERSERVICE']._serialized_start=1393
+  _globals['_PROPOSERSERVICE']._serialized_end=1828
 # @@protoc_insertion_point(module_scope)

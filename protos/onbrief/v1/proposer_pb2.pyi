@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from onbrief.v1 import common_pb2 as _common_pb2
+from onbrief.v1 import spec_pb2 as _spec_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -20,15 +21,17 @@ else:
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
-class DecomposeRequest(_message.Message):
+class ExtractSpecRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     BRIEF_FIELD_NUMBER: _builtins.int
     QUOTE_ONLY_FIELD_NUMBER: _builtins.int
     brief: _builtins.str
-    """What the picture must show."""
+    """As its author wrote it, or a caption of the references. At most 20,000 characters."""
     quote_only: _builtins.bool
-    """Do no work, and report in `usage` the most that the call could spend."""
+    """Do no work, and report in `usage` the most that the call could spend. A language that the
+    model cannot read is refused here too.
+    """
     def __init__(
         self,
         *,
@@ -41,27 +44,22 @@ class DecomposeRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___DecomposeRequest: _TypeAlias = DecomposeRequest  # noqa: Y015
+Global___ExtractSpecRequest: _TypeAlias = ExtractSpecRequest  # noqa: Y015
 
 @_typing.final
-class DecomposeResponse(_message.Message):
+class ExtractSpecResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    CHECKS_FIELD_NUMBER: _builtins.int
-    NOUN_PHRASES_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def checks(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Check]:
-        """At least one check. Each depends only on earlier ones."""
-
-    @_builtins.property
-    def noun_phrases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The things in the brief, each with the words that describe it."""
+    def spec(self) -> _spec_pb2.Spec:
+        """It may ask to see nothing, if the brief does not."""
 
     @_builtins.property
     def model(self) -> _common_pb2.Model:
-        """The model that wrote them."""
+        """The model that read it."""
 
     @_builtins.property
     def usage(self) -> _common_pb2.CallUsage:
@@ -70,18 +68,17 @@ class DecomposeResponse(_message.Message):
     def __init__(
         self,
         *,
-        checks: _abc.Iterable[_common_pb2.Check] | None = ...,
-        noun_phrases: _abc.Iterable[_builtins.str] | None = ...,
+        spec: _spec_pb2.Spec | None = ...,
         model: _common_pb2.Model | None = ...,
         usage: _common_pb2.CallUsage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "spec", b"spec", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "model", b"model", "noun_phrases", b"noun_phrases", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "spec", b"spec", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___DecomposeResponse: _TypeAlias = DecomposeResponse  # noqa: Y015
+Global___ExtractSpecResponse: _TypeAlias = ExtractSpecResponse  # noqa: Y015
 
 @_typing.final
 class ScoredPrompt(_message.Message):
@@ -129,7 +126,6 @@ class RewriteRequest(_message.Message):
     REFERENCES_FIELD_NUMBER: _builtins.int
     CAPTION_FIELD_NUMBER: _builtins.int
     FEEDBACK_FIELD_NUMBER: _builtins.int
-    SCREENED_FIELD_NUMBER: _builtins.int
     ONE_PASS_FIELD_NUMBER: _builtins.int
     brief: _builtins.str
     """The meaning to keep. Text in double quotes survives letter for letter. With references, the
@@ -147,8 +143,6 @@ class RewriteRequest(_message.Message):
     """With references, the prompt that the search began from. Its quoted text survives."""
     feedback: _builtins.str
     """With references, a critique of the last round."""
-    screened: _builtins.bool
-    """Leave out prompts that plainly change the brief's meaning."""
     one_pass: _builtins.bool
     """Have the profile's rewriter, if it names one, rewrite the brief once."""
     @_builtins.property
@@ -178,12 +172,11 @@ class RewriteRequest(_message.Message):
         references: _abc.Iterable[_builtins.bytes] | None = ...,
         caption: _builtins.str = ...,
         feedback: _builtins.str = ...,
-        screened: _builtins.bool = ...,
         one_pass: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["additions", b"additions", "brief", b"brief", "caption", b"caption", "count", b"count", "feedback", b"feedback", "history", b"history", "one_pass", b"one_pass", "quote_only", b"quote_only", "references", b"references", "screened", b"screened", "seed", b"seed", "temperature", b"temperature"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["additions", b"additions", "brief", b"brief", "caption", b"caption", "count", b"count", "feedback", b"feedback", "history", b"history", "one_pass", b"one_pass", "quote_only", b"quote_only", "references", b"references", "seed", b"seed", "temperature", b"temperature"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -284,6 +277,66 @@ class CaptionResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CaptionResponse: _TypeAlias = CaptionResponse  # noqa: Y015
+
+@_typing.final
+class DetectRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REFERENCES_FIELD_NUMBER: _builtins.int
+    QUOTE_ONLY_FIELD_NUMBER: _builtins.int
+    quote_only: _builtins.bool
+    """Do no work, and report in `usage` the most that the call could spend."""
+    @_builtins.property
+    def references(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """From 1 to 16 encoded image files. Only the first is looked at."""
+
+    def __init__(
+        self,
+        *,
+        references: _abc.Iterable[_builtins.bytes] | None = ...,
+        quote_only: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["quote_only", b"quote_only", "references", b"references"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DetectRequest: _TypeAlias = DetectRequest  # noqa: Y015
+
+@_typing.final
+class DetectResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    THINGS_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def things(self) -> _containers.RepeatedCompositeFieldContainer[_spec_pb2.Thing]:
+        """Each with its colour and place. Empty unless they stand apart on a plain ground."""
+
+    @_builtins.property
+    def model(self) -> _common_pb2.Model:
+        """The model that named them."""
+
+    @_builtins.property
+    def usage(self) -> _common_pb2.CallUsage:
+        """What the call spent."""
+
+    def __init__(
+        self,
+        *,
+        things: _abc.Iterable[_spec_pb2.Thing] | None = ...,
+        model: _common_pb2.Model | None = ...,
+        usage: _common_pb2.CallUsage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "things", b"things", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DetectResponse: _TypeAlias = DetectResponse  # noqa: Y015
 
 @_typing.final
 class CritiqueRequest(_message.Message):

@@ -27,7 +27,7 @@ if _version_not_supported:
 
 
 class ProposerServiceStub:
-    """Writes prompts and checks with a language model.
+    """Reads briefs and writes prompts, with a language model.
     """
 
     def __init__(self, channel):
@@ -41,10 +41,10 @@ class ProposerServiceStub:
                 request_serializer=onbrief_dot_v1_dot_common__pb2.DescribeRequest.SerializeToString,
                 response_deserializer=onbrief_dot_v1_dot_common__pb2.Description.FromString,
                 _registered_method=True)
-        self.Decompose = channel.unary_unary(
-                '/onbrief.v1.ProposerService/Decompose',
-                request_serializer=onbrief_dot_v1_dot_proposer__pb2.DecomposeRequest.SerializeToString,
-                response_deserializer=onbrief_dot_v1_dot_proposer__pb2.DecomposeResponse.FromString,
+        self.ExtractSpec = channel.unary_unary(
+                '/onbrief.v1.ProposerService/ExtractSpec',
+                request_serializer=onbrief_dot_v1_dot_proposer__pb2.ExtractSpecRequest.SerializeToString,
+                response_deserializer=onbrief_dot_v1_dot_proposer__pb2.ExtractSpecResponse.FromString,
                 _registered_method=True)
         self.Rewrite = channel.unary_unary(
                 '/onbrief.v1.ProposerService/Rewrite',
@@ -56,6 +56,11 @@ class ProposerServiceStub:
                 request_serializer=onbrief_dot_v1_dot_proposer__pb2.CaptionRequest.SerializeToString,
                 response_deserializer=onbrief_dot_v1_dot_proposer__pb2.CaptionResponse.FromString,
                 _registered_method=True)
+        self.Detect = channel.unary_unary(
+                '/onbrief.v1.ProposerService/Detect',
+                request_serializer=onbrief_dot_v1_dot_proposer__pb2.DetectRequest.SerializeToString,
+                response_deserializer=onbrief_dot_v1_dot_proposer__pb2.DetectResponse.FromString,
+                _registered_method=True)
         self.Critique = channel.unary_unary(
                 '/onbrief.v1.ProposerService/Critique',
                 request_serializer=onbrief_dot_v1_dot_proposer__pb2.CritiqueRequest.SerializeToString,
@@ -64,7 +69,7 @@ class ProposerServiceStub:
 
 
 class ProposerServiceServicer:
-    """Writes prompts and checks with a language model.
+    """Reads briefs and writes prompts, with a language model.
     """
 
     def Describe(self, request, context):
@@ -74,8 +79,8 @@ class ProposerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Decompose(self, request, context):
-        """Breaks a brief into atomic checks and noun phrases.
+    def ExtractSpec(self, request, context):
+        """Reads a brief into a spec.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -90,6 +95,13 @@ class ProposerServiceServicer:
 
     def Caption(self, request, context):
         """Writes a first prompt for the references, with their lettering in quotes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Detect(self, request, context):
+        """Finds and names the separate objects in a reference.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -110,10 +122,10 @@ def add_ProposerServiceServicer_to_server(servicer, server):
                     request_deserializer=onbrief_dot_v1_dot_common__pb2.DescribeRequest.FromString,
                     response_serializer=onbrief_dot_v1_dot_common__pb2.Description.SerializeToString,
             ),
-            'Decompose': grpc.unary_unary_rpc_method_handler(
-                    servicer.Decompose,
-                    request_deserializer=onbrief_dot_v1_dot_proposer__pb2.DecomposeRequest.FromString,
-                    response_serializer=onbrief_dot_v1_dot_proposer__pb2.DecomposeResponse.SerializeToString,
+            'ExtractSpec': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExtractSpec,
+                    request_deserializer=onbrief_dot_v1_dot_proposer__pb2.ExtractSpecRequest.FromString,
+                    response_serializer=onbrief_dot_v1_dot_proposer__pb2.ExtractSpecResponse.SerializeToString,
             ),
             'Rewrite': grpc.unary_unary_rpc_method_handler(
                     servicer.Rewrite,
@@ -124,6 +136,11 @@ def add_ProposerServiceServicer_to_server(servicer, server):
                     servicer.Caption,
                     request_deserializer=onbrief_dot_v1_dot_proposer__pb2.CaptionRequest.FromString,
                     response_serializer=onbrief_dot_v1_dot_proposer__pb2.CaptionResponse.SerializeToString,
+            ),
+            'Detect': grpc.unary_unary_rpc_method_handler(
+                    servicer.Detect,
+                    request_deserializer=onbrief_dot_v1_dot_proposer__pb2.DetectRequest.FromString,
+                    response_serializer=onbrief_dot_v1_dot_proposer__pb2.DetectResponse.SerializeToString,
             ),
             'Critique': grpc.unary_unary_rpc_method_handler(
                     servicer.Critique,
@@ -139,7 +156,7 @@ def add_ProposerServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ProposerService:
-    """Writes prompts and checks with a language model.
+    """Reads briefs and writes prompts, with a language model.
     """
 
     @staticmethod
@@ -170,7 +187,7 @@ class ProposerService:
             _registered_method=True)
 
     @staticmethod
-    def Decompose(request,
+    def ExtractSpec(request,
             target,
             options=(),
             channel_credentials=None,
@@ -183,9 +200,9 @@ class ProposerService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/onbrief.v1.ProposerService/Decompose',
-            onbrief_dot_v1_dot_proposer__pb2.DecomposeRequest.SerializeToString,
-            onbrief_dot_v1_dot_proposer__pb2.DecomposeResponse.FromString,
+            '/onbrief.v1.ProposerService/ExtractSpec',
+            onbrief_dot_v1_dot_proposer__pb2.ExtractSpecRequest.SerializeToString,
+            onbrief_dot_v1_dot_proposer__pb2.ExtractSpecResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -240,6 +257,33 @@ class ProposerService:
             '/onbrief.v1.ProposerService/Caption',
             onbrief_dot_v1_dot_proposer__pb2.CaptionRequest.SerializeToString,
             onbrief_dot_v1_dot_proposer__pb2.CaptionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Detect(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/onbrief.v1.ProposerService/Detect',
+            onbrief_dot_v1_dot_proposer__pb2.DetectRequest.SerializeToString,
+            onbrief_dot_v1_dot_proposer__pb2.DetectResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -28,7 +28,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ProposerServiceStub:
-    """Writes prompts and checks with a language model."""
+    """Reads briefs and writes prompts, with a language model."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -36,33 +36,37 @@ class ProposerServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ProposerServiceAsyncStub: ...
     Describe: _grpc.UnaryUnaryMultiCallable[_common_pb2.DescribeRequest, _common_pb2.Description]
     """Reports the model and limits."""
-    Decompose: _grpc.UnaryUnaryMultiCallable[_proposer_pb2.DecomposeRequest, _proposer_pb2.DecomposeResponse]
-    """Breaks a brief into atomic checks and noun phrases."""
+    ExtractSpec: _grpc.UnaryUnaryMultiCallable[_proposer_pb2.ExtractSpecRequest, _proposer_pb2.ExtractSpecResponse]
+    """Reads a brief into a spec."""
     Rewrite: _grpc.UnaryUnaryMultiCallable[_proposer_pb2.RewriteRequest, _proposer_pb2.RewriteResponse]
     """Writes new prompts with the brief's meaning, or that would draw the references."""
     Caption: _grpc.UnaryUnaryMultiCallable[_proposer_pb2.CaptionRequest, _proposer_pb2.CaptionResponse]
     """Writes a first prompt for the references, with their lettering in quotes."""
+    Detect: _grpc.UnaryUnaryMultiCallable[_proposer_pb2.DetectRequest, _proposer_pb2.DetectResponse]
+    """Finds and names the separate objects in a reference."""
     Critique: _grpc.UnaryUnaryMultiCallable[_proposer_pb2.CritiqueRequest, _proposer_pb2.CritiqueResponse]
     """Says why some prompts drew the references worse than another."""
 
 @_typing.type_check_only
 class ProposerServiceAsyncStub(ProposerServiceStub):
-    """Writes prompts and checks with a language model."""
+    """Reads briefs and writes prompts, with a language model."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Describe: _aio.UnaryUnaryMultiCallable[_common_pb2.DescribeRequest, _common_pb2.Description]  # type: ignore[assignment]
     """Reports the model and limits."""
-    Decompose: _aio.UnaryUnaryMultiCallable[_proposer_pb2.DecomposeRequest, _proposer_pb2.DecomposeResponse]  # type: ignore[assignment]
-    """Breaks a brief into atomic checks and noun phrases."""
+    ExtractSpec: _aio.UnaryUnaryMultiCallable[_proposer_pb2.ExtractSpecRequest, _proposer_pb2.ExtractSpecResponse]  # type: ignore[assignment]
+    """Reads a brief into a spec."""
     Rewrite: _aio.UnaryUnaryMultiCallable[_proposer_pb2.RewriteRequest, _proposer_pb2.RewriteResponse]  # type: ignore[assignment]
     """Writes new prompts with the brief's meaning, or that would draw the references."""
     Caption: _aio.UnaryUnaryMultiCallable[_proposer_pb2.CaptionRequest, _proposer_pb2.CaptionResponse]  # type: ignore[assignment]
     """Writes a first prompt for the references, with their lettering in quotes."""
+    Detect: _aio.UnaryUnaryMultiCallable[_proposer_pb2.DetectRequest, _proposer_pb2.DetectResponse]  # type: ignore[assignment]
+    """Finds and names the separate objects in a reference."""
     Critique: _aio.UnaryUnaryMultiCallable[_proposer_pb2.CritiqueRequest, _proposer_pb2.CritiqueResponse]  # type: ignore[assignment]
     """Says why some prompts drew the references worse than another."""
 
 class ProposerServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Writes prompts and checks with a language model."""
+    """Reads briefs and writes prompts, with a language model."""
 
     @_abc_1.abstractmethod
     def Describe(
@@ -73,12 +77,12 @@ class ProposerServiceServicer(metaclass=_abc_1.ABCMeta):
         """Reports the model and limits."""
 
     @_abc_1.abstractmethod
-    def Decompose(
+    def ExtractSpec(
         self,
-        request: _proposer_pb2.DecomposeRequest,
+        request: _proposer_pb2.ExtractSpecRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_proposer_pb2.DecomposeResponse, _abc.Awaitable[_proposer_pb2.DecomposeResponse]]:
-        """Breaks a brief into atomic checks and noun phrases."""
+    ) -> _typing.Union[_proposer_pb2.ExtractSpecResponse, _abc.Awaitable[_proposer_pb2.ExtractSpecResponse]]:
+        """Reads a brief into a spec."""
 
     @_abc_1.abstractmethod
     def Rewrite(
@@ -95,6 +99,14 @@ class ProposerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_proposer_pb2.CaptionResponse, _abc.Awaitable[_proposer_pb2.CaptionResponse]]:
         """Writes a first prompt for the references, with their lettering in quotes."""
+
+    @_abc_1.abstractmethod
+    def Detect(
+        self,
+        request: _proposer_pb2.DetectRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_proposer_pb2.DetectResponse, _abc.Awaitable[_proposer_pb2.DetectResponse]]:
+        """Finds and names the separate objects in a reference."""
 
     @_abc_1.abstractmethod
     def Critique(

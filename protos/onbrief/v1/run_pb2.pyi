@@ -11,6 +11,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from onbrief.v1 import common_pb2 as _common_pb2
+from onbrief.v1 import spec_pb2 as _spec_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -205,6 +206,9 @@ class Run(_message.Message):
     WAITING_FIELD_NUMBER: _builtins.int
     STOPPED_FIELD_NUMBER: _builtins.int
     VARIANT_DISTANCE_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
+    TACTICS_FIELD_NUMBER: _builtins.int
+    NEGATIVE_PROMPT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique, chosen by the server."""
     state: Global___RunState.ValueType
@@ -216,7 +220,7 @@ class Run(_message.Message):
     verdict: Global___Verdict.ValueType
     """What is known about `prompt` against `start_prompt`."""
     brief: _builtins.str
-    """The text that every image was scored against. May be empty where there are references."""
+    """As it was given. May be empty where there are references or a spec."""
     start_prompt: _builtins.str
     """Where the search began."""
     strategy: _builtins.str
@@ -231,10 +235,12 @@ class Run(_message.Message):
     """It is RUNNING, but no replica is at work on it: it is queued, or between replicas."""
     variant_distance: _builtins.float
     """The least cosine distance between two of the variants. Absent with fewer than two."""
+    negative_prompt: _builtins.str
+    """To be given to the generator with `prompt`, beside any in the rules. Often empty."""
     @_builtins.property
     def images(self) -> _containers.RepeatedCompositeFieldContainer[Global___Image]:
-        """The best images seen or, once it is over, the variants asked for. Best first. All passed the
-        rules and the safety gate.
+        """The best images seen or, once it is over, the variants asked for. Those that pass their checks
+        come first, then by score. None broke a rule or the safety gate.
         """
 
     @_builtins.property
@@ -277,6 +283,14 @@ class Run(_message.Message):
     def stopped(self) -> _containers.RepeatedCompositeFieldContainer[Global___Tally]:
         """What each rule stopped. One that stopped nothing is left out."""
 
+    @_builtins.property
+    def spec(self) -> _spec_pb2.Spec:
+        """What the brief, or else the references, ask to see. Absent if the run had no need to read it."""
+
+    @_builtins.property
+    def tactics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The tactics that worded `prompt`. Empty for the start prompt and for a free rewrite."""
+
     def __init__(
         self,
         *,
@@ -304,10 +318,13 @@ class Run(_message.Message):
         waiting: _builtins.bool = ...,
         stopped: _abc.Iterable[Global___Tally] | None = ...,
         variant_distance: _builtins.float | None = ...,
+        spec: _spec_pb2.Spec | None = ...,
+        tactics: _abc.Iterable[_builtins.str] | None = ...,
+        negative_prompt: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_variant_distance", b"_variant_distance", "budget", b"budget", "create_time", b"create_time", "error", b"error", "gain", b"gain", "usage", b"usage", "variant_distance", b"variant_distance"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_variant_distance", b"_variant_distance", "budget", b"budget", "create_time", b"create_time", "error", b"error", "gain", b"gain", "spec", b"spec", "usage", b"usage", "variant_distance", b"variant_distance"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_variant_distance", b"_variant_distance", "brief", b"brief", "budget", b"budget", "create_time", b"create_time", "error", b"error", "gain", b"gain", "goal", b"goal", "id", b"id", "images", b"images", "labels", b"labels", "models", b"models", "notes", b"notes", "prompt", b"prompt", "references", b"references", "scorer", b"scorer", "seed", b"seed", "start_prompt", b"start_prompt", "state", b"state", "stop_reason", b"stop_reason", "stopped", b"stopped", "strategy", b"strategy", "usage", b"usage", "variant_distance", b"variant_distance", "verdict", b"verdict", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_variant_distance", b"_variant_distance", "brief", b"brief", "budget", b"budget", "create_time", b"create_time", "error", b"error", "gain", b"gain", "goal", b"goal", "id", b"id", "images", b"images", "labels", b"labels", "models", b"models", "negative_prompt", b"negative_prompt", "notes", b"notes", "prompt", b"prompt", "references", b"references", "scorer", b"scorer", "seed", b"seed", "spec", b"spec", "start_prompt", b"start_prompt", "state", b"state", "stop_reason", b"stop_reason", "stopped", b"stopped", "strategy", b"strategy", "tactics", b"tactics", "usage", b"usage", "variant_distance", b"variant_distance", "verdict", b"verdict", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__variant_distance: _TypeAlias = _typing.Literal["variant_distance"]  # noqa: Y015
     _WhichOneofArgType__variant_distance: _TypeAlias = _typing.Literal["_variant_distance", b"_variant_distance"]  # noqa: Y015
@@ -455,6 +472,10 @@ class Image(_message.Message):
     CHECKS_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    PASSES_FIELD_NUMBER: _builtins.int
+    FAILED_CHECKS_FIELD_NUMBER: _builtins.int
+    NEGATIVE_PROMPT_FIELD_NUMBER: _builtins.int
+    TACTICS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A digest of the file."""
     prompt: _builtins.str
@@ -469,6 +490,10 @@ class Image(_message.Message):
     """In pixels."""
     data: _builtins.bytes
     """The PNG file. Only Optimize and GetImage fill it in."""
+    passes: _builtins.bool
+    """Whether every required check holds. Absent if it was not judged, or there are no checks."""
+    negative_prompt: _builtins.str
+    """As in Run."""
     @_builtins.property
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.CheckScore]:
         """The parts of `score`."""
@@ -476,6 +501,14 @@ class Image(_message.Message):
     @_builtins.property
     def model(self) -> _common_pb2.Model:
         """With `prompt` and `seed`, draws it again."""
+
+    @_builtins.property
+    def failed_checks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in Score."""
+
+    @_builtins.property
+    def tactics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in Run."""
 
     def __init__(
         self,
@@ -489,17 +522,25 @@ class Image(_message.Message):
         checks: _abc.Iterable[_common_pb2.CheckScore] | None = ...,
         data: _builtins.bytes | None = ...,
         model: _common_pb2.Model | None = ...,
+        passes: _builtins.bool | None = ...,
+        failed_checks: _abc.Iterable[_builtins.str] | None = ...,
+        negative_prompt: _builtins.str = ...,
+        tactics: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "_score", b"_score", "data", b"data", "model", b"model", "score", b"score"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "_passes", b"_passes", "_score", b"_score", "data", b"data", "model", b"model", "passes", b"passes", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "_score", b"_score", "checks", b"checks", "data", b"data", "height", b"height", "id", b"id", "model", b"model", "prompt", b"prompt", "score", b"score", "seed", b"seed", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "_passes", b"_passes", "_score", b"_score", "checks", b"checks", "data", b"data", "failed_checks", b"failed_checks", "height", b"height", "id", b"id", "model", b"model", "negative_prompt", b"negative_prompt", "passes", b"passes", "prompt", b"prompt", "score", b"score", "seed", b"seed", "tactics", b"tactics", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__data: _TypeAlias = _typing.Literal["data"]  # noqa: Y015
     _WhichOneofArgType__data: _TypeAlias = _typing.Literal["_data", b"_data"]  # noqa: Y015
+    _WhichOneofReturnType__passes: _TypeAlias = _typing.Literal["passes"]  # noqa: Y015
+    _WhichOneofArgType__passes: _TypeAlias = _typing.Literal["_passes", b"_passes"]  # noqa: Y015
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__data) -> _WhichOneofReturnType__data | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__passes) -> _WhichOneofReturnType__passes | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
 
@@ -522,6 +563,8 @@ class Gain(_message.Message):
     CHALLENGER_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
     PAIRS_FIELD_NUMBER: _builtins.int
+    BASELINE_PASS_RATE_FIELD_NUMBER: _builtins.int
+    BEST_PASS_RATE_FIELD_NUMBER: _builtins.int
     baseline: _builtins.float
     """The start prompt's mean score."""
     best: _builtins.float
@@ -536,6 +579,10 @@ class Gain(_message.Message):
     """The scorer and the models that scored them."""
     challenger: _builtins.str
     """The prompt that was measured."""
+    baseline_pass_rate: _builtins.float
+    """The share of the start prompt's images that pass. Absent if there are no checks."""
+    best_pass_rate: _builtins.float
+    """The same for the challenger."""
     @_builtins.property
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckGain]:
         """The same comparison, check by check."""
@@ -556,12 +603,21 @@ class Gain(_message.Message):
         challenger: _builtins.str = ...,
         checks: _abc.Iterable[Global___CheckGain] | None = ...,
         pairs: _abc.Iterable[Global___Pair] | None = ...,
+        baseline_pass_rate: _builtins.float | None = ...,
+        best_pass_rate: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_baseline_pass_rate", b"_baseline_pass_rate", "_best_pass_rate", b"_best_pass_rate", "baseline_pass_rate", b"baseline_pass_rate", "best_pass_rate", b"best_pass_rate"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "best", b"best", "challenger", b"challenger", "checks", b"checks", "high", b"high", "judge", b"judge", "low", b"low", "pairs", b"pairs", "seeds", b"seeds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_baseline_pass_rate", b"_baseline_pass_rate", "_best_pass_rate", b"_best_pass_rate", "baseline", b"baseline", "baseline_pass_rate", b"baseline_pass_rate", "best", b"best", "best_pass_rate", b"best_pass_rate", "challenger", b"challenger", "checks", b"checks", "high", b"high", "judge", b"judge", "low", b"low", "pairs", b"pairs", "seeds", b"seeds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__baseline_pass_rate: _TypeAlias = _typing.Literal["baseline_pass_rate"]  # noqa: Y015
+    _WhichOneofArgType__baseline_pass_rate: _TypeAlias = _typing.Literal["_baseline_pass_rate", b"_baseline_pass_rate"]  # noqa: Y015
+    _WhichOneofReturnType__best_pass_rate: _TypeAlias = _typing.Literal["best_pass_rate"]  # noqa: Y015
+    _WhichOneofArgType__best_pass_rate: _TypeAlias = _typing.Literal["_best_pass_rate", b"_best_pass_rate"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__baseline_pass_rate) -> _WhichOneofReturnType__baseline_pass_rate | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__best_pass_rate) -> _WhichOneofReturnType__best_pass_rate | None: ...
 
 Global___Gain: _TypeAlias = Gain  # noqa: Y015
 
@@ -659,6 +715,7 @@ class Event(_message.Message):
 
     NUMBER_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    WORK_ID_FIELD_NUMBER: _builtins.int
     STARTED_FIELD_NUMBER: _builtins.int
     ROUND_FIELD_NUMBER: _builtins.int
     DRAWN_FIELD_NUMBER: _builtins.int
@@ -677,8 +734,11 @@ class Event(_message.Message):
     RATED_FIELD_NUMBER: _builtins.int
     CRITIQUE_FIELD_NUMBER: _builtins.int
     PLACED_FIELD_NUMBER: _builtins.int
+    DESCRIBED_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts from 1 without gaps."""
+    work_id: _builtins.str
+    """For a round or a critique, the id of the work that it answers."""
     note: _builtins.str
     """Something that the caller should know."""
     captioned: _builtins.str
@@ -731,7 +791,7 @@ class Event(_message.Message):
 
     @_builtins.property
     def decomposed(self) -> Global___Decomposition:
-        """The brief was broken into checks."""
+        """The brief was read into a spec and checks."""
 
     @_builtins.property
     def passed(self) -> Global___Image:
@@ -749,11 +809,16 @@ class Event(_message.Message):
     def placed(self) -> Global___Position:
         """An image was placed among the others, to choose variants by."""
 
+    @_builtins.property
+    def described(self) -> _spec_pb2.Spec:
+        """The references were read into a spec, for tactics to word."""
+
     def __init__(
         self,
         *,
         number: _builtins.int = ...,
         usage: Global___Usage | None = ...,
+        work_id: _builtins.str = ...,
         started: Global___Run | None = ...,
         round: Global___Round | None = ...,
         drawn: Global___Image | None = ...,
@@ -772,12 +837,13 @@ class Event(_message.Message):
         rated: Global___Rating | None = ...,
         critique: _builtins.str = ...,
         placed: Global___Position | None = ...,
+        described: _spec_pb2.Spec | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "captioned", b"captioned", "critique", b"critique", "decomposed", b"decomposed", "drawn", b"drawn", "duel", b"duel", "failure", b"failure", "finished", b"finished", "kind", b"kind", "leader", b"leader", "measuring", b"measuring", "note", b"note", "passed", b"passed", "placed", b"placed", "rated", b"rated", "rejected", b"rejected", "round", b"round", "scored", b"scored", "started", b"started", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "captioned", b"captioned", "critique", b"critique", "decomposed", b"decomposed", "described", b"described", "drawn", b"drawn", "duel", b"duel", "failure", b"failure", "finished", b"finished", "kind", b"kind", "leader", b"leader", "measuring", b"measuring", "note", b"note", "passed", b"passed", "placed", b"placed", "rated", b"rated", "rejected", b"rejected", "round", b"round", "scored", b"scored", "started", b"started", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "captioned", b"captioned", "critique", b"critique", "decomposed", b"decomposed", "drawn", b"drawn", "duel", b"duel", "failure", b"failure", "finished", b"finished", "kind", b"kind", "leader", b"leader", "measuring", b"measuring", "note", b"note", "number", b"number", "passed", b"passed", "placed", b"placed", "rated", b"rated", "rejected", b"rejected", "round", b"round", "scored", b"scored", "started", b"started", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "captioned", b"captioned", "critique", b"critique", "decomposed", b"decomposed", "described", b"described", "drawn", b"drawn", "duel", b"duel", "failure", b"failure", "finished", b"finished", "kind", b"kind", "leader", b"leader", "measuring", b"measuring", "note", b"note", "number", b"number", "passed", b"passed", "placed", b"placed", "rated", b"rated", "rejected", b"rejected", "round", b"round", "scored", b"scored", "started", b"started", "usage", b"usage", "work_id", b"work_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["started", "round", "drawn", "scored", "leader", "measuring", "failure", "note", "finished", "captioned", "duel", "attempt", "decomposed", "passed", "rejected", "rated", "critique", "placed"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["started", "round", "drawn", "scored", "leader", "measuring", "failure", "note", "finished", "captioned", "duel", "attempt", "decomposed", "passed", "rejected", "rated", "critique", "placed", "described"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -832,6 +898,13 @@ class Decomposition(_message.Message):
 
     CHECKS_FIELD_NUMBER: _builtins.int
     NOUN_PHRASES_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
+    START_PROMPT_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    start_prompt: _builtins.str
+    """Where the search begins, if reading the brief changed that."""
+    description: _builtins.str
+    """The brief if it is a plain description, and otherwise the spec's plain wording."""
     @_builtins.property
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Check]:
         """What the judge is asked of each image."""
@@ -840,15 +913,22 @@ class Decomposition(_message.Message):
     def noun_phrases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The things in the brief."""
 
+    @_builtins.property
+    def spec(self) -> _spec_pb2.Spec:
+        """What the checks follow from."""
+
     def __init__(
         self,
         *,
         checks: _abc.Iterable[_common_pb2.Check] | None = ...,
         noun_phrases: _abc.Iterable[_builtins.str] | None = ...,
+        spec: _spec_pb2.Spec | None = ...,
+        start_prompt: _builtins.str = ...,
+        description: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "noun_phrases", b"noun_phrases"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "description", b"description", "noun_phrases", b"noun_phrases", "spec", b"spec", "start_prompt", b"start_prompt"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -970,19 +1050,29 @@ class Leader(_message.Message):
 
     PROMPT_FIELD_NUMBER: _builtins.int
     SCORE_FIELD_NUMBER: _builtins.int
+    TACTICS_FIELD_NUMBER: _builtins.int
+    NEGATIVE_PROMPT_FIELD_NUMBER: _builtins.int
     prompt: _builtins.str
     """The candidate's text."""
     score: _builtins.float
     """Optimistic, being the best of many."""
+    negative_prompt: _builtins.str
+    """As in Run."""
+    @_builtins.property
+    def tactics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in Run."""
+
     def __init__(
         self,
         *,
         prompt: _builtins.str = ...,
         score: _builtins.float = ...,
+        tactics: _abc.Iterable[_builtins.str] | None = ...,
+        negative_prompt: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["prompt", b"prompt", "score", b"score"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["negative_prompt", b"negative_prompt", "prompt", b"prompt", "score", b"score", "tactics", b"tactics"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -995,22 +1085,32 @@ class Measurement(_message.Message):
     CHALLENGER_FIELD_NUMBER: _builtins.int
     SEEDS_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
+    TACTICS_FIELD_NUMBER: _builtins.int
+    NEGATIVE_PROMPT_FIELD_NUMBER: _builtins.int
     challenger: _builtins.str
     """The prompt to measure against the start prompt."""
     seeds: _builtins.int
-    """How many fresh seeds each will be drawn on."""
+    """The most fresh seeds that each will be drawn on."""
     after: Global___StopReason.ValueType
     """Why the search ended."""
+    negative_prompt: _builtins.str
+    """The challenger's, as in Run."""
+    @_builtins.property
+    def tactics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The challenger's, as in Run."""
+
     def __init__(
         self,
         *,
         challenger: _builtins.str = ...,
         seeds: _builtins.int = ...,
         after: Global___StopReason.ValueType = ...,
+        tactics: _abc.Iterable[_builtins.str] | None = ...,
+        negative_prompt: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "challenger", b"challenger", "seeds", b"seeds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "challenger", b"challenger", "negative_prompt", b"negative_prompt", "seeds", b"seeds", "tactics", b"tactics"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
