@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from onbrief.orchestrator.tenants import Tenants
-from onbrief.services.profile import Profile, load_profile
+from onbrief.services.profile import Profile, TacticSettings, load_profile
 from tests.servers import program
 
 ROOT = Path(__file__).parents[2]
@@ -121,7 +121,10 @@ def test_a_mistake_in_the_values_stops_the_install(change, said):
 
 def test_the_schema_knows_every_setting():
     schema = json.loads((CHART / "values.schema.json").read_text())
-    for name, section in schema["properties"]["settings"]["properties"].items():
+    sections = schema["properties"]["settings"]["properties"]
+    a_tactic = sections.pop("tactics")["additionalProperties"]
+    assert set(a_tactic["propertyNames"]["enum"]) == set(TacticSettings.model_fields)
+    for name, section in sections.items():
         known = Profile.model_fields[name].annotation.model_fields
         assert set(section["propertyNames"]["enum"]) == set(known)
 

@@ -130,6 +130,8 @@ class JudgeSettings(ChatSettings):
     max_batch: PositiveInt = 4
     # The side of the square that a BLIP judge sees. Default: what the model was trained on.
     image_size: PositiveInt | None = None
+    # Runs a BLIP judge in 8-bit integers, on a CPU that multiplies those faster.
+    int8: bool = False
     # Whether it may be asked about references at all.
     duels: bool = True
     # From this chance of a forbidden thing, an image is stopped unless the embedder clears it.
@@ -162,8 +164,8 @@ class ProposerSettings(ChatSettings, TwoModelSettings):
     rewriter: str | None = None
     rewriter_tokenizer: str | None = None
     rewriter_format: Annotated[str, Field(pattern=r"\{prompt\}")] = "{prompt} Rephrase:"
-    # Holds rewrites to the brief's own words, for a model too small to keep the meaning unaided.
-    keep_words: bool = False
+    # The languages that it can translate from, as ISO 639-1 codes. Default: all.
+    languages: frozenset[Annotated[str, Field(pattern="^[a-z]{2}$")]] | None = None
 
 
 class OrchestratorSettings(ServiceSettings):
@@ -221,6 +223,13 @@ class SafetySettings(Section):
     allowed: tuple[Annotated[str, Field(pattern=r"[^\W_]")], ...] = ()
 
 
+class TacticSettings(Section):
+    """A way of the user's own to word a spec. docs/tactics.md lists the slots and their fields."""
+
+    slot: str
+    template: str = Field(min_length=1, max_length=1_000)
+
+
 class DefaultBudget(Section):
     deadline: Seconds | None = None
     max_images: PositiveInt | None = 100
@@ -249,6 +258,7 @@ class Profile(BaseSettings):
     mesh: MeshSettings | None = None
     storage: StorageSettings = StorageSettings()
     safety: SafetySettings = SafetySettings()
+    tactics: dict[str, TacticSettings] = Field(default={}, max_length=64)
     budget: DefaultBudget = DefaultBudget()
     prices: Prices = Prices()
 

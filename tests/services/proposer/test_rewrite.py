@@ -32,7 +32,7 @@ def task(context=4096, **fields):
 def usable(reply, brief="a red cup"):
     text = reply if isinstance(reply, str) else json.dumps({"prompts": reply})
     return usable_prompts(
-        Reply([text], 0), RewriteRequest(brief=brief, count=3, history=[tried("old", 1)]), False
+        Reply([text], 0), RewriteRequest(brief=brief, count=3, history=[tried("old", 1)])
     )
 
 
@@ -106,8 +106,8 @@ def test_no_reply_crashes_the_reader(reply):
     assert all(prompt.strip() for prompt in usable(reply))
 
 
-@pytest.mark.parametrize(("keep_words", "samples", "listed"), [(True, 5, 1), (False, 1, 5)])
-def test_only_prompts_that_a_pattern_ends_are_written_alone(keep_words, samples, listed):
-    settings = ProposerSettings(model="any", side_by_side=True, keep_words=keep_words)
+@pytest.mark.parametrize(("side_by_side", "samples", "listed"), [(True, 5, 1), (False, 1, 5)])
+def test_prompts_are_written_side_by_side_or_as_one_list(side_by_side, samples, listed):
+    settings = ProposerSettings(model="any", side_by_side=side_by_side)
     asked = conversation(RewriteRequest(brief="a red cup", count=5), rough_tokens, settings)
     assert (asked.samples, asked.form["properties"]["prompts"]["maxItems"]) == (samples, listed)

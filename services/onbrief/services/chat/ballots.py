@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from pydantic import BaseModel
 
-from .base import Conversation, Message, Poll
+from .base import Conversation, Poll
 from .instructions import Instructions
 from .replies import array, record, without_reasoning
 
@@ -29,7 +29,7 @@ def conversation(poll: Poll) -> Conversation:
     count = len(poll.questions)
     task = _INSTRUCTIONS.render("ballot", questions=poll.questions, options=list(poll.options))
     return Conversation(
-        [Message("user", [*poll.shown, task])],
+        poll.messages(task),
         record(answers=array({"enum": list(poll.options)}, count, count)),
         TOKENS_AROUND + TOKENS_AN_ANSWER * count,
     )

@@ -45,9 +45,11 @@ class Poll:
     shown: Sequence[Part]
     questions: Sequence[str]
     options: Sequence[str]
+    # An instruction and worked examples, which come before every question.
+    preamble: Sequence[Message] = ()
 
-    def message(self, question: str) -> Message:
-        return Message("user", [*self.shown, question])
+    def messages(self, question: str) -> list[Message]:
+        return [*self.preamble, Message("user", [*self.shown, question])]
 
 
 class Tally(NamedTuple):

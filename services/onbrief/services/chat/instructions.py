@@ -24,7 +24,7 @@ class Instructions:
     def render(self, template: str, **values: object) -> str:
         return self._templates.get_template(f"{template}.jinja").render(values).strip()
 
-    def examples(self, task: str) -> list[tuple[str, dict[str, Any]]]:
-        """Worked examples of a task, each a brief and the reply to it."""
+    def examples(self, task: str) -> list[tuple[Any, Any]]:
+        """Worked examples of a task, each a question and the reply to it."""
         file = files(self._package).joinpath(f"templates/{task}_examples.json")
-        return [(example.pop("brief"), example) for example in json.loads(file.read_bytes())]
+        return [(question, reply) for question, reply in json.loads(file.read_bytes())]

@@ -4,20 +4,24 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from onbrief.english.quotes import quotations_in
 from onbrief.v1.proposer_pb2 import CritiqueRequest, RewriteRequest
 
 from ..chat.base import Conversation, Message, Part, Reply
 from ..chat.replies import array, read_object, record, without_reasoning
 from ..pictures import Picture
 from ..profile import ProposerSettings
-from . import words
-from .prompts import INSTRUCTIONS, fresh, listed_in, slogans_in, with_slogan
+from .prompts import INSTRUCTIONS, fresh, listed_in, with_slogan
 
 # A small model writes a fair sentence and a poor paragraph, and needs to be started on it.
 SENTENCE = r' ?The picture shows [^.\n"]{3,240}\.'
 SENTENCE_TOKENS = 48
 PROMPT_TOKENS = 160
 FEEDBACK_TOKENS = 160
+_PICTURE = "(?:photo|photograph|picture|image)s?"
+FRAME = re.compile(
+    rf"(?i)^\W*(?:(?:an? |the )?{_PICTURE} (?:of|showing|shows)|in (?:this|the) {_PICTURE})\b"
+)
 # As in "two main objects: a cup and a dog", where the first part asks for nothing.
 HEAD_COUNT = re.compile(r"^\w+ (\w+ )?(items|objects|things|images|following)\b[^,:-]*[,:-]? *")
 
@@ -70,7 +74,7 @@ class Inversion:
 
     def _completed(self, description: str, caption: str) -> str:
         prompt = description.removesuffix(".")
-        for slogan in slogans_in(caption.removesuffix(self.scene)):
+        for slogan in quotations_in(caption.removesuffix(self.scene)):
             prompt = with_slogan(prompt, slogan) or f"{prompt}, with the text {slogan}"
         return f"{prompt}, {self.scene}" if self.scene else prompt
 
@@ -82,4 +86,4 @@ def _sentence(text: str) -> str:
     """Without its opening formula or, if it ran out of tokens, its unfinished clause."""
     sentence = " ".join(without_reasoning(text).split())
     whole = sentence if sentence.endswith(".") else sentence.rpartition(",")[0]
-    return HEAD_COUNT.sub("", words.unframed(whole))
+    return HEAD_COUNT.sub("", FRAME.sub("", whole).strip())

@@ -8,10 +8,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from onbrief.english.quotes import quotations_in
+
 from ..chat.base import ChatModel, Conversation, Message, Poll
 from ..chat.replies import without_reasoning
 from ..pictures import Picture
-from .prompts import INSTRUCTIONS, slogans_in
+from .prompts import INSTRUCTIONS
 
 # Small print gets little belief before it is read, and full belief after.
 SPOTTED, CONFIRMED = 0.2, 0.9
@@ -37,7 +39,7 @@ class Lettering:
         if spotted.probabilities[0][0] < SPOTTED:
             return "", spotted.tokens
         reply = await self.chat.reply(self._reading())
-        quotations = slogans_in(without_reasoning("".join(reply.texts)))
+        quotations = quotations_in(without_reasoning("".join(reply.texts)))
         texts = (quotation[1:-1].strip().removesuffix(".") for quotation in quotations)
         pieces = [text for text in texts if re.search(r"\w", text) and not DESCRIPTION.match(text)]
         tokens = spotted.tokens + reply.tokens

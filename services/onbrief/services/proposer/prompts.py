@@ -8,7 +8,6 @@ from onbrief.rpc.limits import MAX_TEXT_CHARACTERS
 from ..chat.base import Reply
 from ..chat.instructions import Instructions
 from ..chat.replies import read_object, strings
-from . import words
 
 INSTRUCTIONS = Instructions(__package__)
 
@@ -35,10 +34,6 @@ def with_slogan(prompt: str, slogan: str) -> str | None:
     letters = r"\s+".join(map(re.escape, slogan[1:-1].split()))
     found = re.search(rf"""["“'‘]?(?<!\w){letters}(?!\w)["”'’]?""", prompt, re.I)  # noqa: RUF001
     return found and prompt[: found.start()] + slogan + prompt[found.end() :]
-
-
-def slogans_in(text: str) -> list[str]:
-    return words.QUOTED.findall(text)
 
 
 def _gist(prompt: str) -> str:

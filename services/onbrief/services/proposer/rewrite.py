@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 
+from onbrief.english.quotes import quotations_in
 from onbrief.rpc.limits import MAX_TEXT_CHARACTERS
 from onbrief.v1.common_pb2 import Addition, CheckScore, Score
 from onbrief.v1.proposer_pb2 import RewriteRequest, ScoredPrompt
@@ -11,9 +12,7 @@ from ..chat.base import Conversation, Message, Reply
 from ..chat.instructions import as_json
 from ..chat.replies import array, record
 from ..profile import ProposerSettings
-from . import skeleton
-from .meaning import keeps_meaning
-from .prompts import INSTRUCTIONS, fresh, listed_in, slogans_in, with_slogan
+from .prompts import INSTRUCTIONS, fresh, listed_in, with_slogan
 
 REASONING_CHARACTERS = 300
 # A cautious figure for English.
@@ -28,12 +27,8 @@ def conversation(
     """Fits the context by leaving out the worst prompts, then the checks that do best."""
     context = settings.context_tokens
     samples, listed = 1, request.count
-    prompt: dict[str, object] = {"type": "string", "minLength": 1}
-    if settings.keep_words and (pattern := skeleton.pattern(request.brief)):
-        prompt = {"type": "string", "pattern": pattern}
-        # A lone prompt that no pattern ends runs on until its tokens are gone.
-        if settings.side_by_side:
-            samples, listed = listed, samples
+    if settings.side_by_side:
+        samples, listed = listed, samples
     # A tokenizer may spend a token on each byte of what is not ASCII.
     length = sum(1 if c.isascii() else CHARACTERS_A_TOKEN * len(c.encode()) for c in request.brief)
     longest = min(2 * length + 60, MAX_TEXT_CHARACTERS)
@@ -43,29 +38,33 @@ def conversation(
     if request.history and Addition.ADDITION_REASON in request.additions:
         fields["reasoning"] = {"type": "string", "maxLength": REASONING_CHARACTERS}
         reply_characters += REASONING_CHARACTERS
-    fields["prompts"] = array(prompt, listed, listed)
+    fields["prompts"] = array(
+        {"type": "string", "minLength": 1, "maxLength": longest}, listed, listed
+    )
     reply_tokens = min(reply_characters // CHARACTERS_A_TOKEN, context // 2)
 
     history = list(request.history)
     while (
-        count_tokens(messages := _messages(request, history)) + reply_tokens > context and history
+        count_tokens(messages := _messages(request, history, listed)) + reply_tokens > context
+        and history
     ):
         history = history[1:] or _with_fewer_checks(history[0])
     form = record(**fields)
     return Conversation(messages, form, reply_tokens, request.temperature, request.seed, samples)
 
 
-def usable_prompts(reply: Reply, request: RewriteRequest, keep_words: bool) -> list[str]:
-    texts = (skeleton.trimmed(t, request.brief) if keep_words else t for t in listed_in(reply))
+def usable_prompts(reply: Reply, request: RewriteRequest) -> list[str]:
+    texts = listed_in(reply)
     known = (request.brief, *(tried.prompt for tried in request.history))
-    texts = (text for text in texts if not request.screened or keeps_meaning(request.brief, text))
     return fresh((_with_slogans(text, request.brief) for text in texts), known)[: request.count]
 
 
-def _messages(request: RewriteRequest, history: Sequence[ScoredPrompt]) -> list[Message]:
+def _messages(
+    request: RewriteRequest, history: Sequence[ScoredPrompt], count: int
+) -> list[Message]:
     additions = [Addition.Name(addition) for addition in request.additions]
     task = INSTRUCTIONS.render(
-        "rewrite", brief=request.brief, history=history, count=request.count, additions=additions
+        "rewrite", brief=request.brief, history=history, count=count, additions=additions
     )
     return [*_preamble(), Message("user", task)]
 
@@ -90,7 +89,7 @@ def _with_fewer_checks(tried: ScoredPrompt) -> list[ScoredPrompt]:
 
 def _with_slogans(prompt: str, brief: str) -> str | None:
     """The prompt with the brief's quoted text letter for letter, or None if it has lost some."""
-    for slogan in slogans_in(brief):
+    for slogan in quotations_in(brief):
         if (mended := with_slogan(prompt, slogan)) is None:
             return None
         prompt = mended

@@ -48,7 +48,7 @@ class LocalChat:
 
     def worst_case(self, asked: Conversation | Poll) -> int:
         if isinstance(asked, Poll):
-            return sum(self.count_tokens([asked.message(each)]) for each in asked.questions)
+            return _poll_tokens(asked, [self._path(asked.messages(q)) for q in asked.questions])
         return self.count_tokens(asked.messages) + asked.samples * asked.max_reply_tokens
 
     async def reply(self, conversation: Conversation) -> Reply:
@@ -57,7 +57,7 @@ class LocalChat:
 
     async def poll(self, poll: Poll) -> Tally:
         paths = await asyncio.to_thread(
-            lambda: [self._path([poll.message(question)]) for question in poll.questions]
+            lambda: [self._path(poll.messages(question)) for question in poll.questions]
         )
         if max(map(_length, paths)) > self._network.context_tokens:
             raise OnbriefError(
@@ -65,7 +65,7 @@ class LocalChat:
                 f"{self.model.name} reads at most {self._network.context_tokens} tokens; "
                 "shorten the brief or check, or give fewer references",
             )
-        return Tally(await self._polls.submit((paths, poll.options)), sum(map(_length, paths)))
+        return Tally(await self._polls.submit((paths, poll.options)), _poll_tokens(poll, paths))
 
     async def check(self) -> None:
         await self.poll(Poll([], ["Is it day?"], ["Yes", "No"]))
@@ -136,6 +136,12 @@ class LocalChat:
 
     def _words(self, writer: Writer) -> list[int]:
         return [token for token in writer.written if not self._vocabulary.is_special_token(token)]
+
+
+def _poll_tokens(poll: Poll, paths: list[Path]) -> int:
+    """The preamble is a path's first span, and is read once for all the questions."""
+    repeats = sum(len(path[0].tokens) for path in paths[1:]) if poll.preamble else 0
+    return sum(map(_length, paths)) - repeats
 
 
 def _length(path: Path) -> int:

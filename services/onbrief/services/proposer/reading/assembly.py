@@ -1,0 +1,130 @@
+"""Writes things, and what is said of them, into a spec."""
+
+import re
+from collections.abc import Sequence
+
+from onbrief import english
+from onbrief.v1.spec_pb2 import Spec, Thing
+
+from .scene import Mention, Statement
+
+# These say when or against what, and are not things that could be missing.
+_SETTINGS = english.word_set(
+    "sunset sunrise dawn dusk twilight night nighttime day daytime daylight noon morning afternoon "
+    "evening hour spring summer autumn fall winter background backdrop"
+)
+_PLACE = re.compile(rf"(?:in|on|at|to)(?: the)?(?: (?:{'|'.join(english.SIDES)}))+")
+
+
+class SpecBuilder:
+    def __init__(self, spec: Spec, has_brand_names: bool) -> None:
+        self._spec = spec
+        self._has_brand_names = has_brand_names
+        self._things: dict[Mention, Thing] = {}
+        self._relations: list[tuple[Thing, Statement]] = []
+
+    def add_thing(self, mention: Mention) -> None:
+        """A later mention adds to the same thing, unless it tells a second one apart."""
+        name = self._name(mention)
+        counts = [n for word in mention.describing[:1] if (n := english.number_in(word))]
+        attributes = self._attributes(mention)
+        alike = [each for each in self._spec.things if _same_noun(each.name, name)]
+        same = [each for each in alike if set(attributes) <= set(each.attributes)]
+        if alike and (same or not (mention.is_new or counts or alike[-1].attributes)):
+            thing = (same or alike)[-1]
+        else:
+            thing = self._spec.things.add(name=name, source=mention.source)
+        thing.attributes.extend(each for each in attributes if each not in thing.attributes)
+        thing.count = thing.count or next(iter(counts), 0)
+        self._things[mention] = thing
+
+    def add_statement(self, statement: Statement, subject: Mention | None) -> None:
+        thing, predicate = self._things.get(subject) if subject else None, statement.predicate
+        if statement.object and is_setting(statement.object):
+            text = f"{predicate} {_with_article(statement.object)}"
+            self._spec.setting.add(text=text, source=statement.source)
+        elif thing and (place := _PLACE.fullmatch(predicate)):
+            for placed in [self._things[statement.object]] if statement.object else [thing]:
+                placed.place = place[0]
+        elif statement.object and _PLACE.fullmatch(predicate):
+            self._things[statement.object].place = predicate
+        elif thing and not statement.object and _is_attribute(statement):
+            thing.attributes.extend({predicate} - set(thing.attributes))
+        elif thing:
+            self._relations.append((thing, statement))
+        elif not set(predicate.split()) <= english.FUNCTION_WORDS:
+            self.add_detail(statement.text, statement.source)
+
+    def add_detail(self, text: str, source: str) -> None:
+        self._spec.details.add(text=text, source=source)
+
+    def finish(self) -> None:
+        """Names things only now, since a later sentence may have added a second of a kind."""
+        seen = set()
+        for subject, statement in self._relations:
+            target = self._label(self._things[statement.object]) if statement.object else ""
+            if (key := (self._label(subject), statement.predicate, target)) not in seen:
+                seen.add(key)
+                self._spec.relations.add(
+                    subject=key[0], predicate=key[1], object=target, source=statement.source
+                )
+        for lettering in self._spec.lettering:
+            lettering.subject = self._label_for(lettering.subject)
+        for exclusion in self._spec.exclusions:
+            exclusion.subject = self._label_for(exclusion.subject)
+
+    def _name(self, mention: Mention) -> str:
+        *first, last = mention.name.split()
+        starts_sentence = mention.span.start == 0 and not mention.describing
+        if self._has_brand_names and last.islower():
+            first = _without_brand_names(first, starts_sentence)
+        name = " ".join([*first, last])
+        return name.lower() if starts_sentence and name[1:].islower() else name
+
+    def _attributes(self, mention: Mention) -> list[str]:
+        words = [word for word in mention.describing if english.number_in(word) is None]
+        if self._has_brand_names:
+            starts_sentence = mention.span.start == 0 and mention.name.islower()
+            words = _without_brand_names(words, starts_sentence)
+        if mention.span.start == 0:
+            words[:1] = [word.lower() for word in words[:1]]
+        return words
+
+    def _label(self, thing: Thing) -> str:
+        namesakes = sum(each.name == thing.name for each in self._spec.things)
+        return " ".join([*thing.attributes, thing.name]) if namesakes > 1 else thing.name
+
+    def _label_for(self, word: str) -> str:
+        named = (each for each in self._spec.things if word and _same_noun(each.name, word))
+        return next(map(self._label, named), "")
+
+
+def is_setting(mention: Mention) -> bool:
+    return mention.noun in _SETTINGS
+
+
+def _with_article(mention: Mention) -> str:
+    text = " ".join([*mention.describing, mention.name])
+    return english.indefinite(text) if mention.is_new else text
+
+
+def _same_noun(one: str, other: str) -> bool:
+    """As "suit" is to "wet suit"."""
+    shorter, longer = sorted(([*map(english.stem, each.split())] for each in (one, other)), key=len)
+    return shorter == longer[-len(shorter) :]
+
+
+def _is_attribute(statement: Statement) -> bool:
+    words = statement.predicate.split()
+    if set(words) <= english.COLOURS:
+        return True
+    is_action = words[0].endswith("ing") or not english.FUNCTION_WORDS.isdisjoint(words)
+    return statement.is_description and not is_action
+
+
+def _without_brand_names(words: Sequence[str], starts_sentence: bool) -> list[str]:
+    """A judge cannot see that a backpack is a "Northpeak Daytripper"."""
+    is_capital = [word[0].isupper() and word.lower() not in english.COLOURS for word in words]
+    if starts_sentence and words and not any(is_capital[1:2]):
+        is_capital[0] = False
+    return [word for word, capital in zip(words, is_capital, strict=True) if not capital]

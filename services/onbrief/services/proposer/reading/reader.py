@@ -1,0 +1,184 @@
+"""The steps of reading one brief, and the calls that they make."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.v1.spec_pb2 import Spec
+
+from ...chat.base import ChatModel, Conversation, Poll
+from ...chat.replies import read_object
+from ...runtime.tasks import gather_all
+from . import marketing, questions
+from .assembly import SpecBuilder, is_setting
+from .language import ENGLISH, language_of
+from .markup import strip_markup
+from .phrases import words_in
+from .scene import Mention, ParsedSentence, Statement
+from .sentences import Sentence, split_sentences, translated
+from .sorting import sort_out
+
+# A longer sentence is asked about in pieces.
+_LONGEST_SENTENCE = 400
+# Sentences asked about at once.
+_WIDTH = 16
+_NOUNS_A_POLL = 64
+
+
+class BriefReader:
+    """Reads one brief. Creating it calls no model, and refuses a language that cannot be read."""
+
+    def __init__(self, brief: str, chat: ChatModel, languages: Collection[str] | None) -> None:
+        self.tokens = 0
+        # Of the quote: what is neither spent nor set aside for a call under way.
+        self._tokens_left = 0
+        self._chat = chat
+        text, self._markup = strip_markup(brief)
+        self._code, self._language = language_of(text)
+        if languages is not None and self._code not in (ENGLISH, *languages):
+            raise OnbriefError(
+                Reason.UNREADABLE_LANGUAGE,
+                f"the brief is in {self._language}, which {chat.model.name} cannot read; write it "
+                "in English, give a spec, or use a profile with a larger proposer",
+            )
+        self._sentences = split_sentences(text)
+
+    def worst_case(self) -> int:
+        """The most tokens that `read` could spend."""
+        if self._code == ENGLISH:
+            return sum(map(self._worst_case_of, _descriptions(self._sentences, Spec())))
+        asked = [questions.translation(each.source, self._language) for each in self._sentences]
+        # A translation is not known yet, so it is taken to be as long as it may be.
+        unknown = [" ".join(f"a w{n}" for n in range(each.max_reply_tokens // 4)) for each in asked]
+        reading = sum(
+            map(self._worst_case_of, _descriptions(split_sentences("\n".join(unknown)), Spec()))
+        )
+        return reading + sum(map(self._chat.worst_case, asked))
+
+    async def read(self) -> Spec:
+        self._tokens_left = self.worst_case()
+        spec = Spec(language=self._code, set_aside=self._markup)
+        sentences = self._sentences if self._code == ENGLISH else await self._translate()
+        parsed = _descriptions(sentences, spec)
+        asked = [questions.tags(each.sentence.text, each.open_choices()) for each in parsed]
+        for each, tags in zip(parsed, await self._ask(asked), strict=True):
+            each.find_mentions(tags)
+        is_marketing = marketing.is_marketing(spec, parsed)
+        builder = SpecBuilder(spec, has_brand_names=is_marketing)
+        statements = _statements(parsed)
+        if is_marketing:
+            chances = await self._chances_of_being_visible(marketing.nouns_in_doubt(parsed))
+            statements = marketing.keep_visible(parsed, statements, chances, spec)
+        for each, own in zip(parsed, statements, strict=True):
+            settings = {s.object for s in own if s.object and is_setting(s.object)}
+            for mention in each.mentions:
+                if mention not in settings:
+                    builder.add_thing(mention)
+        for statement, subject in await self._subjects(parsed, statements):
+            builder.add_statement(statement, subject)
+        builder.finish()
+        if parsed and not (spec.things or spec.details):
+            # It names nothing to draw, so the picture is to be about its topic.
+            topic = max((each.sentence for each in parsed[:2]), key=lambda each: len(each.text))
+            builder.add_detail(topic.text.strip(" .,!?;:"), topic.source)
+        return spec
+
+    async def _translate(self) -> list[Sentence]:
+        asked = [questions.translation(each.source, self._language) for each in self._sentences]
+        texts = [answer.get("english") for answer in await self._ask(asked)]
+        if not all(isinstance(text, str) for text in texts):
+            raise self._unreadable()
+        return list(map(translated, self._sentences, map(str, texts)))
+
+    async def _chances_of_being_visible(self, nouns: Sequence[str]) -> dict[str, float]:
+        asked = [*marketing.REFERENCE_NOUNS, *nouns] if nouns else []
+        chances: list[float] = []
+        for first in range(0, len(asked), _NOUNS_A_POLL):
+            poll = questions.visible(asked[first : first + _NOUNS_A_POLL])
+            with self._within_quote(poll) as spent:
+                tally = await self._chat.poll(poll)
+                spent(tally.tokens)
+            chances += [thing for thing, _ in tally.probabilities]
+        return dict(zip(asked, chances, strict=True))
+
+    async def _subjects(
+        self, parsed: Sequence[ParsedSentence], statements: Sequence[Sequence[Statement]]
+    ) -> list[tuple[Statement, Mention | None]]:
+        """The model is asked only where there is a choice."""
+        asked = []
+        for number, own in enumerate(statements):
+            context = " ".join(p.sentence.text for p in parsed[max(number - 1, 0) : number + 1])
+            choices = {s.text: _names(s.subjects) for s in own if len(_names(s.subjects)) > 1}
+            asked.append(questions.subjects(context, choices))
+        return [
+            (statement, _named(statement.subjects, answers.get(statement.text)))
+            for own, answers in zip(statements, await self._ask(asked), strict=True)
+            for statement in own
+        ]
+
+    async def _ask(self, conversations: Sequence[Conversation]) -> list[dict[str, Any]]:
+        answers: list[dict[str, Any]] = []
+        for first in range(0, len(conversations), _WIDTH):
+            answers += await gather_all(map(self._ask_one, conversations[first : first + _WIDTH]))
+        return answers
+
+    async def _ask_one(self, conversation: Conversation) -> dict[str, Any]:
+        assert isinstance(conversation.form, dict)
+        if not conversation.form["properties"]:
+            return {}
+        with self._within_quote(conversation) as spent:
+            reply = await self._chat.reply(conversation)
+            spent(reply.tokens)
+        if not (answer := read_object("".join(reply.texts))):
+            raise self._unreadable()
+        return answer
+
+    @contextmanager
+    def _within_quote(self, asked: Conversation | Poll) -> Iterator[Callable[[int], None]]:
+        """Yields a function to be told what the call spent."""
+        worst = self._chat.worst_case(asked)
+        if worst > self._tokens_left:
+            raise self._unreadable()
+
+        def settle(tokens: int) -> None:
+            self._tokens_left += worst - tokens
+            self.tokens += tokens
+
+        self._tokens_left -= worst
+        yield settle
+
+    def _worst_case_of(self, parsed: ParsedSentence) -> int:
+        """As if every word were asked about in each of the three kinds of question."""
+        text, words = parsed.sentence.text, [word.text for word in parsed.words]
+        asked: tuple[Conversation | Poll, ...] = (
+            questions.tags(text, dict.fromkeys(words, ("noun", "verb", "adjective"))),
+            questions.visible([*marketing.REFERENCE_NOUNS, *words]),
+            questions.subjects(text * 2, dict.fromkeys(words, words[:1])),
+        )
+        return sum(map(self._chat.worst_case, asked))
+
+    def _unreadable(self) -> OnbriefError:
+        return OnbriefError(
+            Reason.BAD_REPLY, f"{self._chat.model.name} gave no usable reading of the brief"
+        )
+
+
+def _descriptions(sentences: Sequence[Sentence], spec: Spec) -> list[ParsedSentence]:
+    """Sorts the rest into `spec`. A sentence that is repeated is read once."""
+    rest = sort_out(sentences, spec)
+    pieces = {piece.text: piece for each in rest for piece in each.in_pieces(_LONGEST_SENTENCE)}
+    return [ParsedSentence(piece, words_in(piece)) for piece in pieces.values()]
+
+
+def _statements(parsed: Sequence[ParsedSentence]) -> list[list[Statement]]:
+    earlier = [[], *(each.mentions for each in parsed)]
+    return [list(each.statements(own)) for each, own in zip(parsed, earlier, strict=False)]
+
+
+def _names(mentions: Sequence[Mention]) -> list[str]:
+    return list(dict.fromkeys(mention.name for mention in mentions))
+
+
+def _named(mentions: Sequence[Mention], name: object) -> Mention | None:
+    return next((each for each in mentions if each.name == name), next(iter(mentions), None))
