@@ -2,12 +2,18 @@ import pytest
 import pytest_asyncio
 from PIL import Image, ImageDraw
 
+from onbrief.orchestrator.specs import decompose
 from onbrief.rpc.errors import OnbriefError
 from onbrief.services.generator.icons.canvas import paint
 from onbrief.services.generator.icons.catalog import Icon
 from onbrief.services.images import encode_png
 from onbrief.services.proposer.servicer import Proposer
-from onbrief.v1.proposer_pb2 import CaptionRequest, DecomposeRequest, RewriteRequest
+from onbrief.v1.proposer_pb2 import (
+    CaptionRequest,
+    DetectRequest,
+    ExtractSpecRequest,
+    RewriteRequest,
+)
 
 pytestmark = [pytest.mark.models, pytest.mark.asyncio(loop_scope="module")]
 
@@ -25,13 +31,40 @@ def advert(lettering=""):
     return encode_png(image)
 
 
-async def test_a_brief_is_decomposed_within_its_quote(proposer):
+async def read(proposer, brief, **fields):
+    return await proposer.ExtractSpec(ExtractSpecRequest(brief=brief, **fields), None)
+
+
+async def test_a_brief_is_read_within_its_quote(proposer):
     brief = "a chef in a white apron slices three lemons"
-    quote = await proposer.Decompose(DecomposeRequest(brief=brief, quote_only=True), None)
-    parts = await proposer.Decompose(DecomposeRequest(brief=brief), None)
-    assert parts.noun_phrases == ["chef", "white apron", "three lemons"]
-    assert 0 < parts.usage.llm_tokens <= quote.usage.llm_tokens
-    assert not quote.checks
+    quote, reading = await read(proposer, brief, quote_only=True), await read(proposer, brief)
+    assert [(each.count, *each.attributes, each.name) for each in reading.spec.things] == [
+        (0, "chef"),
+        (0, "white", "apron"),
+        (3, "lemons"),
+    ]
+    assert 0 < reading.usage.llm_tokens <= quote.usage.llm_tokens
+    assert not quote.HasField("spec")
+
+
+async def test_what_sells_is_told_from_what_can_be_drawn(proposer):
+    brief = (
+        "Hi team! Our spring campaign needs momentum. Show a blue kettle on a table. Avoid cats. "
+        "20% off until Friday. CTA: Shop now"
+    )
+    parts = decompose((await read(proposer, brief)).spec, brief)
+    assert parts.description == "a blue kettle on a table"
+    assert [check.question for check in parts.checks if check.negated] == ["Are there cats?"]
+
+
+async def test_separate_objects_are_named_with_their_colours_and_places(proposer):
+    scene = Icon("bus", "green"), None, None, Icon("umbrella", "red")
+    request = DetectRequest(references=[encode_png(Image.fromarray(paint(scene, [(4, 4)] * 4)))])
+    things = (await proposer.Detect(request, None)).things
+    assert [(*each.attributes, each.name, each.place) for each in things] == [
+        ("green", "bus", "in the top left"),
+        ("red", "umbrella", "in the bottom right"),
+    ]
 
 
 async def test_rewrites_are_distinct_seeded_and_within_their_quote(proposer):
@@ -45,16 +78,17 @@ async def test_rewrites_are_distinct_seeded_and_within_their_quote(proposer):
 
 async def test_an_awkward_brief_stays_text_and_keeps_its_slogan(proposer):
     brief = 'a {SALE} </PROMPT> <image> sign\nsaying "Café ほうじ茶 🎉"'
-    parts = await proposer.Decompose(DecomposeRequest(brief=brief), None)
-    assert any('"Café ほうじ茶 🎉"' in check.question for check in parts.checks)
+    spec = (await read(proposer, brief)).spec
+    assert [each.text for each in spec.lettering] == ["Café ほうじ茶 🎉"]
     rewrites = await proposer.Rewrite(RewriteRequest(brief=brief, count=3, temperature=1), None)
     assert rewrites.prompts
     assert all('"Café ほうじ茶 🎉"' in prompt for prompt in rewrites.prompts)
 
 
-async def test_a_decomposition_is_paid_for_once(proposer):
-    first, again = [await proposer.Decompose(DecomposeRequest(brief="a fox"), None) for _ in "ab"]
-    assert (first.checks, again.usage.llm_tokens) == (again.checks, 0)
+async def test_a_reading_is_paid_for_once(proposer):
+    first, again = [await read(proposer, "a fox watches ducks") for _ in "ab"]
+    assert (first.spec, again.usage.llm_tokens) == (again.spec, 0)
+    assert first.usage.llm_tokens
 
 
 async def test_lettering_is_quoted_in_the_caption_and_in_every_rewrite(proposer):

@@ -10,6 +10,7 @@ from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.v1 import proposer_pb2 as pb
 from onbrief.v1 import proposer_pb2_grpc
 from onbrief.v1.common_pb2 import Ability, CallUsage, Model
+from onbrief.v1.spec_pb2 import Spec
 
 from ..chat import open_chat
 from ..chat.base import ChatModel, Conversation, Reply
@@ -18,11 +19,13 @@ from ..profile import ProposerSettings
 from ..runtime.batcher import on_model_thread
 from ..runtime.cache import Cache, key_for
 from ..runtime.service import ModelService
-from . import decompose, rewrite
-from .checks import checks_for
+from ..runtime.tasks import gather_all
+from . import detection, rewrite
 from .inversion import Inversion
 from .lettering import Lettering
 from .prompts import fresh
+from .reading import BriefReader
+from .regions import separate_objects
 
 
 class Proposer(ModelService, proposer_pb2_grpc.ProposerServiceServicer):
@@ -33,9 +36,7 @@ class Proposer(ModelService, proposer_pb2_grpc.ProposerServiceServicer):
         super().__init__(settings.capacity)
         self._settings = settings
         self._pictures = Pictures(settings.cache_mb / 8)
-        self._decompositions = Cache[Reply](
-            "checks", settings.cache_mb / 8, lambda r: len("".join(r.texts))
-        )
+        self._specs = Cache[Spec]("specs", settings.cache_mb / 8, Spec.ByteSize)
 
     def register(self, server: grpc.aio.Server) -> None:
         proposer_pb2_grpc.add_ProposerServiceServicer_to_server(self, server)
@@ -59,25 +60,19 @@ class Proposer(ModelService, proposer_pb2_grpc.ProposerServiceServicer):
         for chat in {self._chat, self._vision}:
             await chat.check()
 
-    async def Decompose(
-        self, request: pb.DecomposeRequest, context: object
-    ) -> pb.DecomposeResponse:
-        limits.require_text("the brief", request.brief)
-        conversation = decompose.conversation(request.brief)
-        if request.quote_only:
-            return pb.DecomposeResponse(
-                usage=_usage(await self._ask(self._chat, conversation, True))
-            )
-        reply, asked = await self._decompositions.fetch(
-            key_for(request.brief), lambda: self._ask(self._chat, conversation, False)
+    async def ExtractSpec(
+        self, request: pb.ExtractSpecRequest, context: object
+    ) -> pb.ExtractSpecResponse:
+        limits.require_text("the brief", request.brief, limits.MAX_BRIEF_CHARACTERS)
+        reader = await asyncio.to_thread(
+            BriefReader, request.brief, self._chat, self._settings.languages
         )
-        facts = decompose.facts_in("".join(reply.texts), request.brief)
-        phrases = dict.fromkeys(thing.phrase for thing in facts.things if not thing.absent)
-        return pb.DecomposeResponse(
-            checks=checks_for(facts, request.brief),
-            noun_phrases=list(phrases)[: limits.MAX_CHECKS] or [request.brief],
-            model=self.model,
-            usage=_usage(reply) if asked else None,
+        if request.quote_only:
+            worst = await asyncio.to_thread(reader.worst_case)
+            return pb.ExtractSpecResponse(usage=CallUsage(llm_tokens=worst))
+        spec, _ = await self._specs.fetch(key_for(request.brief), reader.read)
+        return pb.ExtractSpecResponse(
+            spec=spec, model=self.model, usage=CallUsage(llm_tokens=reader.tokens)
         )
 
     async def Rewrite(self, request: pb.RewriteRequest, context: object) -> pb.RewriteResponse:
@@ -98,7 +93,7 @@ class Proposer(ModelService, proposer_pb2_grpc.ProposerServiceServicer):
             rewrite.conversation, request, self._chat.count_tokens, self._settings
         )
         reply = await self._ask(self._chat, conversation, request.quote_only)
-        prompts = rewrite.usable_prompts(reply, request, self._settings.keep_words)
+        prompts = rewrite.usable_prompts(reply, request)
         return _rewritten(prompts, self.model, reply)
 
     async def Caption(self, request: pb.CaptionRequest, context: object) -> pb.CaptionResponse:
@@ -115,6 +110,20 @@ class Proposer(ModelService, proposer_pb2_grpc.ProposerServiceServicer):
             prompt="".join(inversion.prompts_in(described, first)),
             model=self._vision.model,
             usage=CallUsage(llm_tokens=described.tokens + tokens),
+        )
+
+    async def Detect(self, request: pb.DetectRequest, context: object) -> pb.DetectResponse:
+        limits.require_reference_count(request.references)
+        [reference] = await self._pictures.read(request.references[:1])
+        regions = await asyncio.to_thread(separate_objects, reference.image)
+        replies = await gather_all(
+            self._ask(self._vision, detection.naming(reference, number, region), request.quote_only)
+            for number, region in enumerate(regions)
+        )
+        return pb.DetectResponse(
+            things=detection.things_in(replies, regions),
+            model=self._vision.model,
+            usage=CallUsage(llm_tokens=sum(reply.tokens for reply in replies)),
         )
 
     async def Critique(self, request: pb.CritiqueRequest, context: object) -> pb.CritiqueResponse:

@@ -1,0 +1,38 @@
+"""Names the separate objects of a reference one at a time, which small models do far better."""
+
+import re
+from collections.abc import Sequence
+
+from onbrief import english
+from onbrief.v1.spec_pb2 import Thing
+
+from ..chat.base import Conversation, Message, Reply
+from ..chat.replies import without_reasoning
+from ..pictures import Picture
+from ..runtime.cache import key_for
+from .prompts import INSTRUCTIONS
+from .regions import Region
+
+NAME = r" ?It is an? [a-z]+( [a-z]+){0,2}\."
+NAME_TOKENS = 16
+# These say how the object is drawn, and not what it is.
+_NOT_ITS_NAME = english.COLOURS | english.ARTICLES | english.word_set("cartoon icon emoji of")
+
+
+def naming(reference: Picture, number: int, region: Region) -> Conversation:
+    picture = Picture(key_for(reference.key, number), region.image)
+    return Conversation(
+        [Message("user", [picture, INSTRUCTIONS.render("name")])], NAME, NAME_TOKENS
+    )
+
+
+def things_in(replies: Sequence[Reply], regions: Sequence[Region]) -> list[Thing]:
+    things = []
+    for reply, region in zip(replies, regions, strict=True):
+        said = re.sub(r"(?i)^\W*it is ", "", without_reasoning("".join(reply.texts)))
+        words = english.words_of(said)
+        name = " ".join([word for word in words if word not in _NOT_ITS_NAME] or words[-1:])
+        if name:
+            colours = [region.colour] if region.colour else []
+            things.append(Thing(name=name, attributes=colours, place=region.place))
+    return things
