@@ -15,7 +15,7 @@ from onbrief.services.profile import JudgeSettings
 pytestmark = pytest.mark.models
 
 BLUE_DOG = Image.fromarray(paint((Icon("dog", "blue"), None, None, None), [(4, 4)] * 4))
-QUESTIONS = ["Is there a dog?", "Is there a big slice of pizza?", "Is it blue?", "Is the dog red?"]
+QUESTIONS = ["Is there a dog?", "Is there a big slice of pizza?", "Is it blue?", "Is it a red dog?"]
 
 
 @pytest.fixture(scope="module")
@@ -55,3 +55,12 @@ async def test_a_question_too_long_fails_alone_and_is_not_cut(judge):
 def test_another_kind_of_model_is_refused(demo):
     with pytest.raises(OnbriefError, match="cannot load the model google/siglip"):
         BlipJudge(JudgeSettings(model=demo.embedder.model))
+
+
+async def test_the_demos_judge_knows_colours_and_sides(demo):
+    scene = Icon("dog", "blue"), Icon("bus", "red"), None, None
+    picture = Picture("two", Image.fromarray(paint(scene, [(4, 4)] * 4)))
+    true = ["Is the dog blue?", "Is the bus red?", "Is the dog to the left of the bus?"]
+    false = ["Is the dog red?", "Is the bus blue?", "Is the dog to the right of the bus?"]
+    answers, _ = await BlipJudge(demo.judge).answer(picture, true + false)
+    assert [answer > 0.5 for answer in answers] == [True] * 3 + [False] * 3

@@ -31,7 +31,10 @@ def dtype(settings: ModelSettings) -> torch.dtype:
     elif device().type == "mps":
         native = torch.backends.mps.is_macos_or_newer(14, 0)
     else:
-        native = torch.cpu.get_capabilities().get("avx512_bf16", False)
+        # Without AMX, Intel's processors have bfloat16 but multiply float32 faster.
+        cpu = torch.cpu.get_capabilities()
+        feature = "amx_bf16" if "Intel" in cpu.get("cpu_name", "") else "avx512_bf16"
+        native = cpu.get(feature, False)
     return torch.bfloat16 if native else torch.float32
 
 

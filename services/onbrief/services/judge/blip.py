@@ -1,5 +1,6 @@
 """A BLIP question-answering model, read from its logits."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,11 +12,12 @@ from transformers import AutoProcessor, BlipForQuestionAnswering
 from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.v1.common_pb2 import Ability
 
-from .. import hub, inference
+from .. import hub, inference, int8
 from ..pictures import Picture
 from ..profile import JudgeSettings
 from ..runtime.batcher import Batcher, Checkpoint
 from .base import Verdicts
+from .blip_questions import ANSWERS, Probe, View, method_for
 
 
 class Inquiry(NamedTuple):
@@ -29,8 +31,10 @@ class BlipJudge:
     def __init__(self, settings: JudgeSettings) -> None:
         self.model = hub.resolve(settings.model)
         self._blip = inference.load_weights(BlipForQuestionAnswering, self.model, settings)
+        if settings.int8 and inference.device().type == "cpu" and int8.is_fast_here():
+            int8.quantize(self._blip.float())
         self._processor = inference.load_processor(AutoProcessor, self.model)
-        self._yes_and_no = self._processor.tokenizer.convert_tokens_to_ids(["yes", "no"])
+        self._answers = self._processor.tokenizer.convert_tokens_to_ids(list(ANSWERS))
         self._side = settings.image_size or self._blip.config.vision_config.image_size
         for layer in self._blip.text_decoder.bert.encoder.layer:
             layer.crossattention.self.register_forward_pre_hook(_pass_mask_on, with_kwargs=True)
@@ -55,7 +59,7 @@ class BlipJudge:
             images = self._encode([inquiry.image for inquiry in inquiries])
             for image, inquiry in zip(images, inquiries, strict=True):
                 checkpoint()
-                answers.append(self._ask(image, inquiry.questions))
+                answers.append(self._answer(image, inquiry.questions))
         return answers
 
     def _encode(self, images: list[Image.Image]) -> Tensor:
@@ -67,7 +71,26 @@ class BlipJudge:
         ).last_hidden_state
         return encoded
 
-    def _ask(self, image: Tensor, questions: list[str]) -> list[float] | OnbriefError:
+    def _answer(self, image: Tensor, questions: list[str]) -> list[float] | OnbriefError:
+        """Each view of the image is asked once, with all the questions that need it."""
+        methods = [method_for(question) for question in questions]
+        logits: dict[Probe, Tensor] = {}
+        probes = dict.fromkeys(probe for method in methods for probe in method.probes)
+        for view in dict.fromkeys(probe.view for probe in probes):
+            own = [probe for probe in probes if probe.view == view]
+            rows = self._ask(_cropped(image, view), [probe.question for probe in own])
+            if isinstance(rows, OnbriefError):
+                return rows
+            logits |= zip(own, rows, strict=True)
+        return [
+            method.probability(
+                [dict(zip(ANSWERS, logits[probe].tolist(), strict=True)) for probe in method.probes]
+            )
+            for method in methods
+        ]
+
+    def _ask(self, image: Tensor, questions: list[str]) -> Tensor | OnbriefError:
+        """For each question, the logit of each of ANSWERS."""
         tokens = self._processor.tokenizer(
             questions, padding=True, split_special_tokens=True, return_tensors="pt"
         ).to(self._blip.device)
@@ -91,12 +114,26 @@ class BlipJudge:
             is_decoder=True,
             use_cache=False,
         ).last_hidden_state[:, 0]
-        # Only two words of the vocabulary matter, and they deserve full precision.
+        # Only a few words of the vocabulary matter, and they deserve full precision.
         head = decoder.cls.predictions
-        weights, bias = head.decoder.weight[self._yes_and_no], head.decoder.bias[self._yes_and_no]
-        logits = head.transform(first_word).float() @ weights.float().T + bias.float()
-        probabilities: list[float] = logits.softmax(-1)[:, 0].tolist()
-        return probabilities
+        weights, bias = head.decoder.weight[self._answers], head.decoder.bias[self._answers]
+        logits: Tensor = head.transform(first_word).float() @ weights.float().T + bias.float()
+        return logits
+
+
+def _cropped(image: Tensor, view: View) -> Tensor:
+    """The encoded patches of one half of the image. That costs far less than encoding a crop."""
+    if view == "whole":
+        return image
+    side = math.isqrt(len(image) - 1)
+    patches, half = image[1:].view(side, side, -1), side // 2
+    halves = {
+        "left": patches[:, :half],
+        "right": patches[:, -half:],
+        "top": patches[:half],
+        "bottom": patches[-half:],
+    }
+    return halves[view].flatten(0, 1)
 
 
 def _pass_mask_on(_: object, args: object, kwargs: dict[str, object]) -> tuple[object, object]:

@@ -1,0 +1,83 @@
+"""Puts a yes/no question to BLIP in the form that it answers best.
+
+BLIP says yes to most questions about a colour, but names colours well. It cannot tell left from
+right, but it knows whether a thing is in one half of an image.
+"""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Literal, NamedTuple
+
+from onbrief import english
+
+COLOURS = "red orange yellow green blue purple pink brown black white gray".split()
+ANSWERS = ("yes", "no", *COLOURS)
+# A colour holds if it has this share of BLIP's answers, since a thing may have several colours.
+COLOUR_SHARE = 0.3
+# A thing's lean is how much likelier it is in one half than in the other, in log-odds. It is about
+# 6 for a thing wholly in that half. A position holds if the two things' leans differ by this much.
+LEAN_APART = 4.0
+
+View = Literal["whole", "left", "right", "top", "bottom"]
+Logits = Mapping[str, float]
+
+_HALVES: dict[str, tuple[View, View]] = {
+    "left": ("left", "right"),
+    "right": ("right", "left"),
+    "above": ("top", "bottom"),
+    "below": ("bottom", "top"),
+}
+_COLOUR = re.compile(rf"(?i)(is|are) the ([\w -]+) ({'|'.join(COLOURS)}|grey)\?")
+_POSITION = re.compile(
+    r"(?i)(?:is|are) the ([\w -]+?) (?:(?:to the )?(left|right) of|(above|below)) the ([\w -]+)\?"
+)
+
+
+class Probe(NamedTuple):
+    question: str
+    view: View = "whole"
+
+
+class Method(NamedTuple):
+    """What to ask, and how the logits of the answers give the probability of a yes."""
+
+    probes: Sequence[Probe]
+    probability: Callable[[Sequence[Logits]], float]
+
+
+def method_for(question: str) -> Method:
+    if (match := _COLOUR.fullmatch(question)) and _is_noun_phrase(match[2]):
+        colour = match[3].lower().replace("grey", "gray")
+        asked = Probe(f"What color {match[1].lower()} the {match[2]}?")
+        return Method([asked], partial(_has_colour, colour))
+    if (match := _POSITION.fullmatch(question)) and _is_noun_phrase(match[1]):
+        halves = _HALVES[(match[2] or match[3]).lower()]
+        is_there = [f"Is there {english.indefinite(name)}?" for name in (match[1], match[4])]
+        return Method([Probe(each, half) for each in is_there for half in halves], _stands_apart)
+    return Method([Probe(question)], lambda answers: _sigmoid(_log_odds(answers[0])))
+
+
+def _is_noun_phrase(text: str) -> bool:
+    words = english.words_of(text)
+    return bool(words) and english.FUNCTION_WORDS.isdisjoint(words)
+
+
+def _has_colour(colour: str, answers: Sequence[Logits]) -> float:
+    [logits] = answers
+    others = sum(math.exp(logits[each] - logits[colour]) for each in COLOURS if each != colour)
+    return 1 / (1 + others * COLOUR_SHARE / (1 - COLOUR_SHARE))
+
+
+def _stands_apart(answers: Sequence[Logits]) -> float:
+    subject_near, subject_far, other_near, other_far = map(_log_odds, answers)
+    return _sigmoid((subject_near - subject_far) - (other_near - other_far) - LEAN_APART)
+
+
+def _log_odds(logits: Logits) -> float:
+    return logits["yes"] - logits["no"]
+
+
+def _sigmoid(log_odds: float) -> float:
+    return (1 + math.tanh(log_odds / 2)) / 2
