@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 import pytest_asyncio
-from PIL import Image
+from PIL import Image, ImageOps
 
 from onbrief.rpc.errors import OnbriefError
 from onbrief.services.embedder.servicer import Embedder
+from onbrief.services.generator.icons.canvas import paint
+from onbrief.services.generator.icons.catalog import Icon
 from onbrief.services.images import encode_png
 from onbrief.services.runtime.cache import TENANT
 from onbrief.v1.embedder_pb2 import EmbedRequest
@@ -66,3 +68,16 @@ async def test_a_model_without_text_says_where_it_belongs(demo):
     await service.load()
     with pytest.raises(OnbriefError, match="make it the embedder's vision_model"):
         await embed(service, texts=["a cup"])
+
+
+async def test_a_palette_is_of_the_subject_and_not_of_its_ground(embedder):
+    def bus(colour, ground):
+        pixels = paint((Icon("bus", colour), None, None, None), [(4, 4)] * 4)
+        pixels = np.where((pixels == pixels[-1, -1]).all(-1, keepdims=True), ground, pixels)
+        image = Image.fromarray(pixels.astype("uint8"))
+        return encode_png(ImageOps.expand(image.crop((0, 0, *[image.width // 2] * 2)), 24, ground))
+
+    images = [bus("red", (255, 255, 255)), bus("red", (150, 190, 230)), bus("green", (255,) * 3)]
+    response = await embedder.Embed(EmbedRequest(images=images, for_likeness=True), None)
+    red, elsewhere, recoloured = (np.array(each.values) for each in response.palettes)
+    assert red @ elsewhere > red @ recoloured

@@ -22,7 +22,7 @@ PASS_MARK = 13
 # A verdict this near one half is a tie.
 MARGIN = 0.05
 # Part of each stored result's name. Raise it when the pairs or the judges' instructions change.
-VERSION = 1
+VERSION = 2
 
 
 def cost(juror: Juror) -> Amount:

@@ -3,7 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from statistics import fmean
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,14 @@ from ..single_flight import SingleFlight
 
 # A lead of 0.05 in likeness is odds of e to 1. It orders duels, and is not fitted to people.
 SHARPNESS = 20
+# Likeness is scaled by the overlap of two subjects' colours, to this power. With less, a photo's
+# own recolouring is often nearer to it than another photo of its subject.
+COLOUR_STRICTNESS = 3
+
+
+class Features(NamedTuple):
+    vector: NDArray[np.float64]
+    palette: NDArray[np.float64]
 
 
 class Juror(ABC):
@@ -74,7 +83,7 @@ class EmbeddingJuror(Juror):
 
     def __init__(self, calls: Calls, subject_only: bool = False) -> None:
         super().__init__(calls, subject_only)
-        self._vectors = SingleFlight[str, NDArray[np.float64]]()
+        self._features = SingleFlight[str, Features]()
         self._unrelated = 0.0
 
     async def rate(
@@ -91,19 +100,24 @@ class EmbeddingJuror(Juror):
     async def _likeness(
         self, references: Sequence[bytes], image: bytes, reservation: Reservation | None
     ) -> float:
-        """The mean cosine with the references, from where unrelated images lie up to 1."""
-        vector = await self._vector(image, reservation)
-        cosine = np.mean([vector @ await self._vector(each, None) for each in references])
-        return float(cosine - self._unrelated) / (1 - self._unrelated)
+        """The mean over the references, from where unrelated images lie up to 1."""
+        own = await self._features_of(image, reservation)
+        others = [await self._features_of(each, None) for each in references]
+        return fmean(self._between(own, other) for other in others)
 
-    async def _vector(self, image: bytes, reservation: Reservation | None) -> NDArray[np.float64]:
-        async def embed() -> NDArray[np.float64]:
+    def _between(self, one: Features, other: Features) -> float:
+        shape = float(one.vector @ other.vector - self._unrelated) / (1 - self._unrelated)
+        colour = float(one.palette @ other.palette) ** COLOUR_STRICTNESS
+        return min(shape, shape * colour)
+
+    async def _features_of(self, image: bytes, reservation: Reservation | None) -> Features:
+        async def embed() -> Features:
             request = EmbedRequest(images=[image], for_likeness=True)
             rows, response = await self._calls.embed(request, reservation)
             self._unrelated = response.unrelated_cosine
-            return np.asarray(rows[0])
+            return Features(rows[0], np.array(response.palettes[0].values))
 
-        return await self._vectors.once(image_id(image), embed)
+        return await self._features.once(image_id(image), embed)
 
 
 JURORS: dict[str, type[Juror]] = {"embedding": EmbeddingJuror, "vlm": VlmJuror}

@@ -1,7 +1,7 @@
 """What every embedder back end does."""
 
 from collections.abc import Collection, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,11 @@ from onbrief.v1.common_pb2 import Ability, Model
 
 from ..pictures import Picture
 
-# Of unit length.
-Embedding = NDArray[np.float32]
+
+class Embedding(NamedTuple):
+    # Both of unit length. Only an image has a palette.
+    vector: NDArray[np.float32]
+    palette: NDArray[np.float32] | None = None
 
 
 class Backend(Protocol):

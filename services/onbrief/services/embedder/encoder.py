@@ -17,6 +17,7 @@ from ..pictures import Picture
 from ..profile import EmbedderSettings
 from ..runtime.batcher import Batcher, Checkpoint
 from .base import Embedding
+from .palette import Floats, palette_of
 
 # CLIPScore's published factor is 2.5. SigLIP's cosines for a good match are about half of CLIP's.
 CLIP_SCALE, SIGLIP_SCALE = 2.5, 5.0
@@ -77,7 +78,8 @@ class Encoder:
         )
         look = self._network.get_image_features if self._reads else self._network
         features = look(prepared.pixel_values.to(self._network.device, self._network.dtype))
-        return _unit(features.pooler_output)
+        tokens = features.last_hidden_state.float().cpu().numpy()
+        return list(map(Embedding, _unit(features.pooler_output), map(palette_of, squares, tokens)))
 
     @torch.inference_mode()
     def _embed_texts(self, texts: list[str], _: Checkpoint) -> list[Embedding]:
@@ -92,7 +94,7 @@ class Encoder:
         )
         features = self._network.get_text_features(tokens.input_ids.to(self._network.device))
         by_text = torch.split(normalize(features.pooler_output.float()), list(map(len, pieces)))
-        return _unit(torch.stack([own.mean(0) for own in by_text]))
+        return list(map(Embedding, _unit(torch.stack([own.mean(0) for own in by_text]))))
 
     def _pieces(self, text: str) -> list[str]:
         """Halves a text until each piece fits, so that its end counts as much as its start."""
@@ -105,5 +107,5 @@ class Encoder:
         return self._pieces(text[:cut]) + self._pieces(text[cut:])
 
 
-def _unit(rows: Tensor) -> list[Embedding]:
+def _unit(rows: Tensor) -> list[Floats]:
     return [row.copy() for row in normalize(rows.float()).cpu().numpy()]

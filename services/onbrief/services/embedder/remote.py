@@ -41,4 +41,4 @@ class RemoteEmbedder:
             raise self._endpoint.unreadable("holds no embeddings") from None
         if len(vectors) != len(items) or not (np.isfinite(lengths) & (lengths > 0)).all():
             raise self._endpoint.unreadable("lacks some of the embeddings")
-        return list(vectors / lengths)
+        return list(map(Embedding, vectors / lengths))

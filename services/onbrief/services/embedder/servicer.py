@@ -27,7 +27,7 @@ class Embedder(ModelService, embedder_pb2_grpc.EmbedderServiceServicer):
         self._settings = settings
         self._pictures = Pictures(0)
         self._known = Cache[Embedding](
-            "embeddings", settings.cache_mb, lambda vector: vector.nbytes
+            "embeddings", settings.cache_mb, lambda embedding: embedding.vector.nbytes
         )
 
     def register(self, server: grpc.aio.Server) -> None:
@@ -56,10 +56,12 @@ class Embedder(ModelService, embedder_pb2_grpc.EmbedderServiceServicer):
             raise invalid("a call for likeness holds images alone")
         backend = self._vision if request.for_likeness else self._main
         embeddings, made = await self._embed(backend, [*request.texts, *request.images])
-        vectors = [Vector(values=embedding.tolist()) for embedding in embeddings]
+        vectors = [Vector(values=embedding.vector.tolist()) for embedding in embeddings]
+        palettes = [each.palette for each in embeddings if request.for_likeness]
         return EmbedResponse(
             texts=vectors[: len(request.texts)],
             images=vectors[len(request.texts) :],
+            palettes=[Vector(values=each.tolist()) for each in palettes if each is not None],
             model=backend.model,
             similarity_scale=backend.similarity_scale,
             unrelated_cosine=backend.unrelated_cosine,
