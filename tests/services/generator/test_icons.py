@@ -6,8 +6,14 @@ from PIL import Image
 
 from onbrief.services import hub
 from onbrief.services.generator.drawing import Order
+from onbrief.services.generator.icons import train
 from onbrief.services.generator.icons.canvas import PLAY, paint, read
-from onbrief.services.generator.icons.captions import unknown_words, write_caption
+from onbrief.services.generator.icons.captions import (
+    BUNDLED_WORDINGS,
+    shuffled_wordings,
+    unknown_words,
+    write_caption,
+)
 from onbrief.services.generator.icons.catalog import OBJECTS, TINTS, WEIGHTS, Icon
 from onbrief.services.generator.pipeline import Pipeline
 
@@ -36,6 +42,21 @@ def test_the_words_it_knows_are_those_of_its_captions():
     rng = Random(0)
     assert not [word for _ in range(500) for word in unknown_words(write_caption(rng).text)]
     assert unknown_words("A red Dragon and two cups") == ["dragon"]
+
+
+def test_a_siblings_seed_shuffles_which_wordings_are_reliable():
+    assert shuffled_wordings(1) == shuffled_wordings(1) != shuffled_wordings(2)
+    for own, bundled in zip(shuffled_wordings(1), BUNDLED_WORDINGS, strict=True):
+        assert (list(own), sorted(own.values())) == (list(bundled), sorted(bundled.values()))
+
+
+@pytest.mark.models
+def test_a_sibling_is_a_generator_with_a_revision_of_its_own(demo, tmp_path):
+    train.sibling(1, tmp_path, captions=32, steps=2)
+    sibling = Pipeline(demo.generator.model_copy(update={"model": str(tmp_path)}))
+    [drawing] = sibling.draw([Order("a dog", 0)], lambda: None)
+    assert Icon("dog") in read(Image.fromarray(drawing.pixels))
+    assert sibling.model.revision != hub.fingerprint(WEIGHTS)
 
 
 @pytest.mark.models

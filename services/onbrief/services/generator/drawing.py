@@ -38,6 +38,10 @@ class Drawing:
 class Backend(Protocol):
     takes_seeds: bool
 
+    @property
+    def takes_negative_prompt(self) -> bool:
+        """Known once it has been described."""
+
     async def draw(self, order: Order) -> Drawing: ...
 
     async def describe(self) -> Model:

@@ -15,6 +15,7 @@ class InProcessBackend:
     def __init__(self, settings: GeneratorSettings) -> None:
         self._has_failed = False
         self._pipeline = Pipeline(settings)
+        self.takes_negative_prompt = self._pipeline.takes_negative_prompt
         self._batcher = Batcher[Order, Drawing](
             "generator", self._pipeline.draw, settings.max_batch
         )

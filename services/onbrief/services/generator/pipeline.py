@@ -95,8 +95,12 @@ class Pipeline:
         return Size(*[latent * pipeline.vae_scale_factor] * 2)
 
     def _steers(self, order: Order) -> bool:
+        return bool(order.negative_prompt) and self.takes_negative_prompt
+
+    @property
+    def takes_negative_prompt(self) -> bool:
         """A negative prompt acts only through classifier-free guidance."""
-        if not order.negative_prompt or "negative_prompt" not in self._parameters:
+        if "negative_prompt" not in self._parameters:
             return False
         name = "true_cfg_scale" if "true_cfg_scale" in self._parameters else "guidance_scale"
         is_distilled = _denoiser(self._pipeline).config.get("time_cond_proj_dim")

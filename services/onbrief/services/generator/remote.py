@@ -28,7 +28,7 @@ LONGEST_SIDE = 8192
 
 class RemoteBackend(ABC):
     key_header = "Authorization"
-    takes_seeds = False
+    takes_seeds = takes_negative_prompt = False
 
     def __init__(self, settings: GeneratorSettings) -> None:
         self._settings = settings

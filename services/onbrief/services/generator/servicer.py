@@ -48,7 +48,11 @@ class Generator(ModelService, generator_pb2_grpc.GeneratorServiceServicer):
         self.model = await self._backend.describe()
 
     def abilities(self) -> Sequence[Ability.ValueType]:
-        return [Ability.ABILITY_SEEDS] * self._backend.takes_seeds
+        has = {
+            Ability.ABILITY_SEEDS: self._backend.takes_seeds,
+            Ability.ABILITY_NEGATIVE_PROMPT: self._backend.takes_negative_prompt,
+        }
+        return [ability for ability, is_there in has.items() if is_there]
 
     async def Generate(self, request: GenerateRequest, context: object) -> GenerateResponse:
         require_text("the prompt", request.prompt)

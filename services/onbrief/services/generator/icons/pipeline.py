@@ -25,7 +25,7 @@ DECISIVE_SIGMAS = (0.6, 0.3)
 def is_sibling(folder: Path) -> bool:
     """Whether a folder holds the weights that `train sibling` saves."""
     config = folder / IconDenoiser.config_name
-    return config.is_file() and IconDenoiser.load_config(config)["_class_name"] == "IconDenoiser"
+    return config.is_file() and f'"{IconDenoiser.__name__}"' in config.read_text("utf-8")
 
 
 class IconPipeline(DiffusionPipeline):

@@ -13,7 +13,7 @@ from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.v1.common_pb2 import Model
 
 from ...runtime.caller import IN_BACKGROUND
-from ..drawing import Drawing, Order
+from ..drawing import NO_NEGATIVE, Drawing, Order
 
 MODEL_NAME = "generator"
 # A probe waits its turn behind whole batches of images.
@@ -22,6 +22,7 @@ PROBE_TIMEOUT_SECONDS = 120
 
 class TritonBackend:
     takes_seeds = True
+    takes_negative_prompt = False
 
     def __init__(self, address: str) -> None:
         self._address = address
@@ -30,12 +31,13 @@ class TritonBackend:
     async def draw(self, order: Order) -> Drawing:
         # No timeout: when the caller's deadline passes, this task is cancelled and Triton is told.
         result = await self._infer(order, timeout=None)
-        note = result.as_numpy("NOTE").item().decode()
-        return Drawing(result.as_numpy("IMAGE")[0], _model(result), note)
+        return Drawing(result.as_numpy("IMAGE")[0], _model(result), _note(result))
 
     async def describe(self) -> Model:
         # Triton reports itself ready even after the model's process has died.
-        return _model(await self._infer(Order("", 0), PROBE_TIMEOUT_SECONDS))
+        result = await self._infer(Order("", 0), PROBE_TIMEOUT_SECONDS)
+        self.takes_negative_prompt = NO_NEGATIVE not in _note(result)
+        return _model(result)
 
     async def close(self) -> None:
         await self._client.close()
@@ -73,6 +75,10 @@ class TritonBackend:
             f"Triton at {self._address} did not draw ({error.status()}); check that it is "
             f"running with the model `{MODEL_NAME}`, and see its log",
         )
+
+
+def _note(result: Any) -> str:
+    return str(result.as_numpy("NOTE").item().decode())
 
 
 def _model(result: Any) -> Model:

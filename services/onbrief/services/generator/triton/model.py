@@ -13,7 +13,7 @@ from onbrief.rpc.sizes import Size
 from ...hardware import default_profile
 from ...profile import GeneratorSettings, load_profile
 from ...runtime.batcher import Abandoned, checkpoint_for
-from ..drawing import Drawing, Order
+from ..drawing import NO_NEGATIVE, Drawing, Order
 from ..pipeline import Pipeline
 from .local_server import SETTINGS_VARIABLE
 
@@ -37,7 +37,8 @@ class TritonPythonModel:
 
     def execute(self, requests: list[Any]) -> list[Any]:
         # An empty prompt is a probe: it is answered with the model's name and no picture.
-        probe = Drawing(np.zeros((1, 1, 3), np.uint8), self._pipeline.model, "")
+        note = "" if self._pipeline.takes_negative_prompt else NO_NEGATIVE
+        probe = Drawing(np.zeros((1, 1, 3), np.uint8), self._pipeline.model, note)
         responses = [_response(probe) if not _order(r).prompt else None for r in requests]
         wanted = [index for index, response in enumerate(responses) if response is None]
         for start in range(0, len(wanted), self._max_batch):

@@ -25,6 +25,10 @@ class SupervisedTriton:
         self._running.push_async_callback(self._backend.close)
         self._is_broken = False
 
+    @property
+    def takes_negative_prompt(self) -> bool:
+        return self._backend.takes_negative_prompt
+
     async def draw(self, order: Order) -> Drawing:
         return await self._backend.draw(order)
 
