@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 
+from onbrief.orchestrator.domain.candidate import Candidate
 from onbrief.orchestrator.strategies import FOR_REFERENCES
 from onbrief.orchestrator.strategies.base import Search
 from onbrief.orchestrator.strategies.work import (
@@ -22,6 +23,10 @@ from onbrief.v1.common_pb2 import Score
 BEATS = {(3, 1), (3, 2), (3, 4), (0, 3), (0, 4), (1, 0), (1, 2), (2, 0), (2, 4), (4, 1)}
 
 
+def number(tried):
+    return int(tried.candidate.prompt)
+
+
 def higher(a, b):
     return 0.9 if a > b else 0.1
 
@@ -33,22 +38,22 @@ def cyclic(a, b):
 def play(name, chance_of=higher, seed=0, similarities=lambda prompt: 0, references=1, **settings):
     """Prompts are numbers. A duel is decided by its images, so a repeat falls the same way."""
     kind, numbers, asked = FOR_REFERENCES[name], count(1), defaultdict(list)
-    strategy = kind(Search("0", replace(kind.defaults, **settings), seed, references))
+    strategy = kind(Search(Candidate("0"), replace(kind.defaults, **settings), seed, references))
 
     def outcome(work):
         match work:
             case Rewrite():
-                return [str(next(numbers)) for _ in range(work.count)]
+                return [Candidate(str(next(numbers))) for _ in range(work.count)]
             case Duel(a=a, b=b):
-                low, high = sorted([int(a.prompt), int(b.prompt)])
+                low, high = sorted([number(a), number(b)])
                 luck = Random(f"{seed} {low} {high} {a.seed_number}").random()
-                return float((luck < chance_of(low, high)) == (int(a.prompt) == low))
+                return float((luck < chance_of(low, high)) == (number(a) == low))
             case Rating():
-                return int(work.trial.prompt) / 1000
+                return number(work.trial) / 1000
             case TextSimilarity():
-                return [similarities(int(prompt)) for prompt in work.prompts]
+                return [similarities(int(each.prompt)) for each in work.candidates]
             case Critique():
-                return f"after {work.leader}"
+                return f"after {work.leader.prompt}"
         return Score(score=0.5)
 
     while not isinstance(batch := strategy.ask(), int):
@@ -57,12 +62,12 @@ def play(name, chance_of=higher, seed=0, similarities=lambda prompt: 0, referenc
             strategy.tell(work, outcome(work))
     trials = [*asked[Trial], *(t for d in asked[Duel] for t in (d.a, d.b))]
     trials += [rating.trial for rating in asked[Rating]]
-    asked["images"] = {(trial.prompt, trial.seed_number) for trial in trials}
+    asked["images"] = {(trial.candidate, trial.seed_number) for trial in trials}
     return strategy, asked
 
 
 def winner(strategy):
-    return int(next(iter(strategy.ranking())).prompt)
+    return number(next(iter(strategy.ranking())))
 
 
 INDEPENDENT = {"rounds": 1, "duels_per_round": 3000, "images_per_rewrite": 3000}
@@ -92,22 +97,22 @@ def test_at_the_papers_settings_it_spends_as_the_paper_does_and_never_prunes():
     assert (strategy.rounds_pruned, strategy.rounds_stopped_early) == (0, 0)
     assert {seed for _, seed in asked["images"]} == {0}
     assert not any(duel.both_orders for duel in asked[Duel])
-    assert 400 < sum(int(duel.a.prompt) > int(duel.b.prompt) for duel in asked[Duel]) < 600
+    assert 400 < sum(number(duel.a) > number(duel.b) for duel in asked[Duel]) < 600
 
 
 def test_the_proposer_hears_the_leader_and_what_lost():
     _, asked = play("prism-duel", lambda a, b: 0.0, rounds=2)
-    assert [(r.history[0].prompt, r.feedback) for r in asked[Rewrite]] == [
+    assert [(r.history[0].candidate.prompt, r.feedback) for r in asked[Rewrite]] == [
         ("0", ""),
         ("10", "after 10"),
     ]
-    assert list(asked[Critique][0].losers) == ["2", "1", "0"]
+    assert [each.prompt for each in asked[Critique][0].losers] == ["2", "1", "0"]
 
 
 def test_evenly_split_pairs_are_fed_back():
     settings = {"rounds": 2, "rewrites_per_round": 2, "images_per_rewrite": 64}
     _, asked = play("prism-duel", lambda a, b: 0.5 if (a, b) == (1, 2) else 0.0, **settings)
-    assert asked[Critique][0].hard_pairs == [("1", "2")]
+    assert asked[Critique][0].hard_pairs == [(Candidate("1"), Candidate("2"))]
 
 
 @pytest.mark.parametrize(("strength", "expected"), [(1, 10), (1000, 4)])
@@ -123,7 +128,7 @@ def test_prism_refines_streams_from_their_own_images_and_rescores_the_best():
     strategy, asked = play("prism", references=3)
     assert (len(asked["images"]), len(asked[Rating]), winner(strategy)) == (101, 101 + 5 * 3, 100)
     last = asked[Rewrite][-1]
-    assert (len(last.history), last.attempt.prompt) == (3, last.history[-1].prompt)
+    assert (len(last.history), last.attempt.candidate) == (3, last.history[-1].candidate)
     assert {rating.reference for rating in asked[Rating][:101]} == {0, 1, 2}
 
 
@@ -134,7 +139,7 @@ def test_prism_with_duels_rates_nothing():
 
 def test_spo_keeps_the_incumbent_until_it_is_beaten_over_several_seeds():
     strategy, asked = play("spo", lambda a, b: float(b not in (3, 9)))
-    assert [rewrite.history[0].prompt for rewrite in asked[Rewrite][:5]] == list("00033")
+    assert [rewrite.history[0].candidate.prompt for rewrite in asked[Rewrite][:5]] == list("00033")
     assert (len(asked["images"]), len(asked[Duel]), winner(strategy)) == (104, 100, 9)
 
 

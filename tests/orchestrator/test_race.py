@@ -17,8 +17,14 @@ from onbrief.v1.run_pb2 import Budget, Goal, RunState, StopReason, Verdict
 from tests.doubles import BRIEF, PROFILE, World, failing, inversion, noise, optimize, slow
 
 
-def race(world, **fields):
-    return optimize(world, **fields | {"strategy": ""})
+def race(world, settings=None, **fields):
+    """With free rewrites alone and, for a brief, a scorer under which no image simply passes."""
+    settings = SearchSettings(no_tactics=True, **settings or {})
+    if "references" not in fields:
+        fields["scorer"] = "vqascore"
+        # Race drops a rewrite that loses the cup.
+        world.wording = "cup, take{}".format
+    return optimize(world, settings=settings, **fields | {"strategy": ""})
 
 
 def climbing(prompt, seed):
@@ -52,8 +58,9 @@ def test_it_beats_the_papers_on_fewer_images_and_judge_calls():
 async def test_it_is_the_default_and_spends_its_images_on_the_contenders():
     world = World(climbing)
     run = await race(world)
-    assert (run.strategy, run.verdict, run.usage.images) == ("race", Verdict.VERDICT_IMPROVED, 140)
-    images = Counter(prompt for prompt, _ in drawn(world)[:-56])
+    assert (run.strategy, run.verdict) == ("race", Verdict.VERDICT_IMPROVED)
+    assert run.usage.images == 84 + 2 * run.gain.seeds
+    images = Counter(prompt for prompt, _ in drawn(world)[:84])
     assert images[run.prompt] >= 3
     assert list(images.values()).count(1) > len(images) / 2
     assert run.stop_reason == StopReason.STOP_REASON_MAX_IMAGES
@@ -97,11 +104,11 @@ async def test_it_stops_when_no_rewrite_is_any_good():
 async def test_repeats_are_never_drawn_and_a_proposer_that_only_repeats_is_left_alone():
     world = World(noise)
     world.Rewrite = lambda request: RewriteResponse(
-        prompts=["The red cup!", "a blue cup", "Blue cup."]
+        prompts=["The red cup!", "a shiny cup", "Shiny cup."]
     )
     await race(world)
-    assert {prompt for prompt, _ in drawn(world)} == {BRIEF, "a blue cup"}
-    assert [request.screened for request in world.requests["Rewrite"]] == [True] * 6
+    assert {prompt for prompt, _ in drawn(world)} == {BRIEF, "a shiny cup"}
+    assert len(world.requests["Rewrite"]) == 6
 
 
 async def test_dear_tokens_buy_fewer_rewrites():
@@ -118,7 +125,7 @@ async def test_dear_tokens_buy_fewer_rewrites():
 
 async def test_rounds_still_limit_it():
     world = World(climbing)
-    await race(world, settings=SearchSettings(rounds=2, rewrites_per_round=3))
+    await race(world, settings={"rounds": 2, "rewrites_per_round": 3})
     assert [request.count for request in world.requests["Rewrite"]] == [3, 3]
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from onbrief.orchestrator.domain.candidate import Candidate
 from onbrief.orchestrator.scorers.base import mean_of
 from onbrief.orchestrator.strategies import FOR_BRIEFS
 from onbrief.orchestrator.strategies.base import Search, Settings
@@ -10,7 +11,7 @@ from onbrief.v1.run_pb2 import STOP_REASON_COMPLETED, STOP_REASON_TARGET_REACHED
 def play(name, quality=lambda prompt: 0.5, propose=None, **settings):
     """Prompts are numbers. Results are told in reverse, as a strategy must not mind the order."""
     strategy, asked, numbers = (
-        FOR_BRIEFS[name](Search("0", Settings(**settings))),
+        FOR_BRIEFS[name](Search(Candidate("0"), Settings(**settings))),
         [],
         iter(range(1, 999)),
     )
@@ -18,10 +19,10 @@ def play(name, quality=lambda prompt: 0.5, propose=None, **settings):
         asked += batch
         for work in reversed(batch):
             if isinstance(work, Rewrite):
-                fresh = [str(next(numbers)) for _ in range(work.count)]
+                fresh = [Candidate(str(next(numbers))) for _ in range(work.count)]
                 strategy.tell(work, propose() if propose else fresh)
             else:
-                score = quality(work.prompt)
+                score = quality(work.candidate.prompt)
                 strategy.tell(work, None if score is None else mean_of(["Is it?"], [score]))
     trials = [work for work in asked if isinstance(work, Trial)]
     return strategy, batch, trials, [work for work in asked if isinstance(work, Rewrite)]
@@ -36,7 +37,7 @@ def test_opt2i_spends_what_the_paper_does():
 def test_opt2i_shows_the_top_five_in_ascending_order_with_their_checks():
     *_, rewrites = play("opt2i", lambda prompt: int(prompt) * 7 % 11 / 20, rounds=3)
     history = rewrites[2].history
-    assert [standing.prompt for standing in history] == ["4", "1", "9", "6", "3"]
+    assert [each.candidate.prompt for each in history] == ["4", "1", "9", "6", "3"]
     assert history[-1].score.checks[0].probability == 0.5
 
 
@@ -58,11 +59,11 @@ def test_paraphrase_sees_no_scores():
 
 def test_best_of_n_draws_only_the_start():
     _, _, trials, rewrites = play("best-of-n", rounds=2)
-    assert [(t.prompt, t.seed_number) for t in trials] == [("0", n) for n in range(40)]
+    assert [(t.candidate.prompt, t.seed_number) for t in trials] == [("0", n) for n in range(40)]
     assert not rewrites
 
 
-@pytest.mark.parametrize("reply", [None, [], ["0", "0"]])
+@pytest.mark.parametrize("reply", [None, [], [Candidate("0")] * 2])
 def test_failed_empty_and_repeated_replies_cost_no_images(reply):
     _, reason, trials, _ = play("opt2i", propose=lambda: reply)
     assert (reason, len(trials)) == (STOP_REASON_COMPLETED, 4)
@@ -71,7 +72,7 @@ def test_failed_empty_and_repeated_replies_cost_no_images(reply):
 def test_one_lucky_image_does_not_lead():
     luck = [1.0, None, None, None]
     strategy, *_ = play("opt2i", lambda prompt: luck.pop() if prompt == "1" else 0.5, rounds=1)
-    assert [standing.prompt for standing in strategy.ranking()] == ["0", "2", "3", "4", "5"]
+    assert [each.candidate.prompt for each in strategy.ranking()] == ["0", "2", "3", "4", "5"]
 
 
 @pytest.mark.parametrize("name", FOR_BRIEFS)

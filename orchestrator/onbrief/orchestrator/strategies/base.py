@@ -9,6 +9,9 @@ from typing import Any, ClassVar, Protocol, TypeAlias
 from onbrief.v1.common_pb2 import Addition
 from onbrief.v1.run_pb2 import StopReason
 
+from ..domain.candidate import Candidate
+from ..domain.spec import Spec
+from ..tactics import Tactic
 from .work import RankedCandidate, Work
 
 Stop: TypeAlias = StopReason.ValueType
@@ -38,13 +41,14 @@ class Settings:
     both_orders: bool = False
     prism_duels: bool = False
     pool_size: int = 50
+    no_tactics: bool = False
 
 
 @dataclass(frozen=True)
 class Search:
     """What a strategy is told of its run."""
 
-    start: str
+    start: Candidate
     settings: Settings
     seed: int = 0
     references: int = 0
@@ -59,6 +63,11 @@ class Search:
     duel_price: float | None = None
     # How many duels the search's share of the budget allows.
     duels_remaining: int = UNLIMITED
+    # What the brief asks to see, if it was read, and the tactics that may word it.
+    spec: Spec | None = None
+    tactics: Sequence[Tactic] = ()
+    # Gives a prompt as the run's rules would have it, or None if it cannot be made to obey them.
+    obeying_rules: Callable[[str], str | None] = lambda prompt: prompt
 
 
 def price_of(kind: str, *ratios: float) -> float:
@@ -79,6 +88,7 @@ class Strategy(Asker, ABC):
     rewrites: ClassVar[bool] = True
     compares_texts: ClassVar[bool] = False
     uses_rewriter: ClassVar[bool] = False
+    uses_tactics: ClassVar[bool] = False
     # Those of its settings that mean nothing to most strategies.
     own_settings: ClassVar[tuple[str, ...]] = ()
 

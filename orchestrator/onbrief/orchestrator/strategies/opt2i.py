@@ -15,8 +15,8 @@ class Opt2i(ByMeanScore):
         for _ in range(self.settings.rounds):
             if self.target_reached():
                 break
-            prompts = yield from one(Rewrite(self.history(), self.settings.rewrites_per_round))
-            yield from all_of(self.trials(prompts or ()))
+            candidates = yield from one(Rewrite(self.history(), self.settings.rewrites_per_round))
+            yield from all_of(self.trials(candidates or ()))
         return STOP_REASON_TARGET_REACHED if self.target_reached() else STOP_REASON_COMPLETED
 
     def history(self) -> Sequence[RankedCandidate]:

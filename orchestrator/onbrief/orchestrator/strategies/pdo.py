@@ -4,6 +4,7 @@ import numpy as np
 
 from onbrief.v1.run_pb2 import STOP_REASON_COMPLETED
 
+from ..domain.candidate import Candidate
 from .base import Settings, Stop
 from .rounds import Steps, all_of, one
 from .tournament import WAVE, ByDuels
@@ -27,9 +28,11 @@ class Pdo(ByDuels):
         wanted = max(1, self.affordable(2 * (self.settings.pool_size - 1)) // 2)
         sizes = [min(POOL_BATCH, wanted - first) for first in range(0, wanted, POOL_BATCH)]
         replies = yield from all_of([Rewrite([], size) for size in sizes])
-        yield from self._admit([prompt for prompts in replies for prompt in prompts or ()])
+        yield from self._admit(
+            [candidate for candidates in replies for candidate in candidates or ()]
+        )
         for rounds_left in reversed(range(self.settings.rounds)):
-            most = self.settings.duels_per_round if len(self.tournament.prompts) > 1 else 0
+            most = self.settings.duels_per_round if len(self.tournament.candidates) > 1 else 0
             for asked in range(0, most, WAVE):
                 yield [self._sampled_duel() for _ in range(min(WAVE, most - asked))]
             if rounds_left and self.search.remaining():
@@ -38,15 +41,15 @@ class Pdo(ByDuels):
 
     def _mutate(self) -> Steps[None]:
         """The leader's mutants take the places of the worst."""
-        ranked = [standing.prompt for standing in self.ranking()]
+        ranked = [standing.candidate for standing in self.ranking()]
         count = self.affordable(self.settings.rewrites_per_round)
         mutants = (yield from one(Rewrite([RankedCandidate(ranked[0])], count))) or []
         self.tournament.keep(ranked[: max(2, self.settings.pool_size - len(mutants))])
         yield from self._admit(mutants)
 
-    def _admit(self, prompts: list[str]) -> Steps[None]:
-        scores = yield from all_of([Trial(prompt, 0) for prompt in prompts])
-        self.tournament.admit(p for p, score in zip(prompts, scores, strict=True) if score)
+    def _admit(self, candidates: list[Candidate]) -> Steps[None]:
+        scores = yield from all_of([Trial(candidate, 0) for candidate in candidates])
+        self.tournament.admit(p for p, score in zip(candidates, scores, strict=True) if score)
 
     def _sampled_duel(self) -> Duel:
         wins, played = self.tournament.wins, self.tournament.played

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from onbrief.v1.common_pb2 import Score
 from onbrief.v1.run_pb2 import STOP_REASON_COMPLETED
 
+from ..domain.candidate import Candidate
 from .base import Search, Settings, Stop
 from .rounds import Steps, all_of
 from .tournament import ByDuels, Tournament
@@ -22,7 +23,7 @@ class Attempt(NamedTuple):
 
     @property
     def standing(self) -> RankedCandidate:
-        return RankedCandidate(self.trial.prompt, Score(score=self.score))
+        return RankedCandidate(self.trial.candidate, Score(score=self.score))
 
 
 class Prism(ByDuels):
@@ -43,9 +44,9 @@ class Prism(ByDuels):
             streams = self._streams[: self.affordable(len(self._streams))]
             replies = yield from all_of([self._refinement(stream) for stream in streams])
             drawn = [
-                (stream, Trial(prompts[0], next(self._seeds)))
-                for stream, prompts in zip(streams, replies, strict=True)
-                if prompts
+                (stream, Trial(candidates[0], next(self._seeds)))
+                for stream, candidates in zip(streams, replies, strict=True)
+                if candidates
             ]
             yield from self._judge(drawn, first)
             if not self.search.remaining():
@@ -64,7 +65,7 @@ class Prism(ByDuels):
         """Against one reference at random or, with duels, against the first caption's image."""
         if self.settings.prism_duels:
             duels = [self.duel(trial, first) for _, trial in drawn if trial is not first]
-            self.tournament.admit(trial.prompt for _, trial in drawn)
+            self.tournament.admit(trial.candidate for _, trial in drawn)
             verdicts = yield from all_of(duels)
             scores = [
                 p if p is None or duel.b is first else 1 - p
@@ -81,7 +82,7 @@ class Prism(ByDuels):
         """The best few are rated on every reference or, with duels, play one another."""
         finalists = [attempt.trial for attempt in self._best_attempts()[:FINALISTS]]
         if self.settings.prism_duels:
-            self.tournament = Tournament(trial.prompt for trial in finalists)
+            self.tournament = Tournament(trial.candidate for trial in finalists)
             yield from all_of([self.duel(a, b) for a, b in combinations(finalists, 2)])
             self._finalists = self.tournament.standings()
             return
@@ -93,12 +94,12 @@ class Prism(ByDuels):
         self._finalists = [attempt.standing for attempt in sorted(rescored, key=_merit)]
 
     def _best_attempts(self) -> list[Attempt]:
-        best: dict[str, Attempt] = {}
+        best: dict[Candidate, Attempt] = {}
         for attempt in sorted((each for stream in self._streams for each in stream), key=_merit):
-            best.setdefault(attempt.trial.prompt, attempt)
+            best.setdefault(attempt.trial.candidate, attempt)
         return list(best.values())
 
 
 def _merit(attempt: Attempt) -> tuple[float, int]:
     """A tie goes to the shorter prompt."""
-    return -attempt.score, len(attempt.trial.prompt)
+    return -attempt.score, len(attempt.trial.candidate.prompt)

@@ -6,6 +6,7 @@ import numpy as np
 
 from onbrief.v1.run_pb2 import STOP_REASON_COMPLETED
 
+from ..domain.candidate import Candidate
 from .base import Search, Settings, Stop
 from .rounds import Steps, all_of, one
 from .tournament import WAVE, ByDuels, Matrix, Tournament
@@ -32,14 +33,16 @@ class PrismDuel(ByDuels):
         for rounds_left in reversed(range(self.settings.rounds)):
             count = self.affordable(self.settings.rewrites_per_round)
             proposed = yield from one(Rewrite([RankedCandidate(leader)], count, feedback))
-            prompts = list(dict.fromkeys([leader, *(proposed or ())]))
-            scores = yield from all_of([Trial(prompt, 0) for prompt in prompts])
-            drawn = [prompt for prompt, score in zip(prompts, scores, strict=True) if score]
+            candidates = list(dict.fromkeys([leader, *(proposed or ())]))
+            scores = yield from all_of([Trial(candidate, 0) for candidate in candidates])
+            drawn = [
+                candidate for candidate, score in zip(candidates, scores, strict=True) if score
+            ]
             if len(drawn) < 2:
                 continue
             similarities = yield from one(TextSimilarity(self.start, drawn))
             yield from self._play(drawn, np.array(similarities or [0] * len(drawn)))
-            leader = self.ranking()[0].prompt
+            leader = self.ranking()[0].candidate
             if rounds_left:
                 feedback = (yield from one(self._critique())) or ""
         return STOP_REASON_COMPLETED
@@ -47,13 +50,13 @@ class PrismDuel(ByDuels):
     def ranking(self) -> Sequence[RankedCandidate]:
         return self.tournament.standings(self._prior)
 
-    def _play(self, prompts: list[str], similarities: Matrix) -> Steps[None]:
+    def _play(self, candidates: list[Candidate], similarities: Matrix) -> Steps[None]:
         prior = self.settings.prior_strength / (
             1 + np.exp(similarities[None] - similarities[:, None])
         )
         # A round that the budget cuts short is ranked by its duels alone, not by the prior.
-        self.tournament, self._prior = Tournament(prompts), 0
-        asked, contenders = 0, np.ones(len(prompts), bool)
+        self.tournament, self._prior = Tournament(candidates), 0
+        asked, contenders = 0, np.ones(len(candidates), bool)
         while asked < self.settings.duels_per_round:
             low, high = self._bounds(prior, asked + 1)
             # Wins over the pruned still count, or pruning could change the Copeland winner.
@@ -83,9 +86,9 @@ class PrismDuel(ByDuels):
         return low, high
 
     def _critique(self) -> Critique:
-        leader, *others = (standing.prompt for standing in self.ranking())
+        leader, *others = (standing.candidate for standing in self.ranking())
         table = self.tournament
         split = np.triu(np.minimum(table.wins, table.wins.T))
         hardest = sorted(np.argwhere(split).tolist(), key=lambda pair: -split[*pair])[:HARD_PAIRS]
-        hard_pairs = [(table.prompts[i], table.prompts[j]) for i, j in hardest]
+        hard_pairs = [(table.candidates[i], table.candidates[j]) for i, j in hardest]
         return Critique(leader, others[-WORST_LOSERS:], hard_pairs)

@@ -15,13 +15,13 @@ class OnePass(ByMeanScore):
 
     def steps(self) -> Steps[Stop]:
         yield from all_of(self.trials([self.start]))
-        prompts = yield from one(Rewrite([], 1))
-        yield from all_of(self.trials(prompts or ()))
+        candidates = yield from one(Rewrite([], 1))
+        yield from all_of(self.trials(candidates or ()))
         return STOP_REASON_COMPLETED
 
     def ranking(self) -> list[RankedCandidate]:
         """The rewrite is its answer however it scored."""
-        return sorted(super().ranking(), key=lambda standing: standing.prompt == self.start)
+        return sorted(super().ranking(), key=lambda standing: standing.candidate == self.start)
 
 
 class OneRoundOpt2i(Opt2i):
@@ -29,4 +29,4 @@ class OneRoundOpt2i(Opt2i):
 
     # The paper asks for all of them in one reply, which few models can write.
     def history(self) -> list[RankedCandidate]:
-        return [standing for standing in self.ranking() if standing.prompt == self.start]
+        return [standing for standing in self.ranking() if standing.candidate == self.start]

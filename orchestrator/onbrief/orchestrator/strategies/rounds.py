@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from onbrief.v1.common_pb2 import Score
 
+from ..domain.candidate import Candidate
 from ..scorers.base import average
 from .base import Search, Stop, Strategy
 from .work import RankedCandidate, Result, Trial, Work
@@ -83,19 +84,21 @@ class ByMeanScore(RoundBased):
     def __init__(self, search: Search) -> None:
         super().__init__(search)
         self._free_seeds = count()
-        self._scores: dict[str, list[Score]] = {}
-        self._order: dict[str, int] = {}
+        self._scores: dict[Candidate, list[Score]] = {}
+        self._order: dict[Candidate, int] = {}
         self._ranked: list[RankedCandidate] = []
-        self._standings: dict[str, RankedCandidate] = {}
+        self._standings: dict[Candidate, RankedCandidate] = {}
 
-    def trials(self, prompts: Iterable[str]) -> list[Trial]:
+    def trials(self, candidates: Iterable[Candidate]) -> list[Trial]:
         """The images that each prompt is judged by. A prompt already tried gets no more."""
-        new = [prompt for prompt in dict.fromkeys(prompts) if prompt not in self._scores]
-        for prompt in new:
-            self._order[prompt], self._scores[prompt] = len(self._order), []
+        new = [
+            candidate for candidate in dict.fromkeys(candidates) if candidate not in self._scores
+        ]
+        for candidate in new:
+            self._order[candidate], self._scores[candidate] = len(self._order), []
         return [
-            Trial(prompt, next(self._free_seeds) if self.settings.free_seeds else number)
-            for prompt in new
+            Trial(candidate, next(self._free_seeds) if self.settings.free_seeds else number)
+            for candidate in new
             for number in range(self.settings.images_per_rewrite)
         ]
 
@@ -105,17 +108,17 @@ class ByMeanScore(RoundBased):
     def record(self, work: Work[Any], result: Any) -> None:
         if not isinstance(work, Trial):
             return
-        scores = self._scores[work.prompt]
+        scores = self._scores[work.candidate]
         scores.append(result)
         # One lucky image must not outrank a candidate that was seen in full.
         if 2 * len(scores) > self.settings.images_per_rewrite:
-            if old := self._standings.get(work.prompt):
+            if old := self._standings.get(work.candidate):
                 del self._ranked[bisect_left(self._ranked, self._place(old), key=self._place)]
-            self._standings[work.prompt] = RankedCandidate(work.prompt, average(scores))
-            insort(self._ranked, self._standings[work.prompt], key=self._place)
+            self._standings[work.candidate] = RankedCandidate(work.candidate, average(scores))
+            insort(self._ranked, self._standings[work.candidate], key=self._place)
 
     def ranking(self) -> Sequence[RankedCandidate]:
         return self._ranked
 
     def _place(self, standing: RankedCandidate) -> tuple[float, int]:
-        return -standing.score.score, self._order[standing.prompt]
+        return -standing.score.score, self._order[standing.candidate]

@@ -23,7 +23,7 @@ class Spo(ByDuels):
         seeds, feedback = range(self.settings.images_per_rewrite), ""
         yield [Trial(self.start, seed) for seed in seeds]
         for _ in range(self.settings.rounds):
-            incumbent = self._last_bout[0].prompt
+            incumbent = self._last_bout[0].candidate
             proposed = yield from one(
                 Rewrite([RankedCandidate(incumbent)], 1, feedback, Trial(incumbent, 0))
             )
@@ -32,7 +32,7 @@ class Spo(ByDuels):
             self.tournament = Tournament([incumbent, proposed[0]])
             yield from all_of([self.next_duel(0, 1, seed) for seed in seeds])
             self._last_bout = winner, loser = self.tournament.standings()
-            feedback = (yield from one(Critique(winner.prompt, [loser.prompt]))) or ""
+            feedback = (yield from one(Critique(winner.candidate, [loser.candidate]))) or ""
         return STOP_REASON_COMPLETED
 
     def ranking(self) -> Sequence[RankedCandidate]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from onbrief.v1.common_pb2 import Score
 
+from ..domain.candidate import Candidate
 from .base import Search
 from .rounds import RoundBased
 from .work import Duel, RankedCandidate, Trial, Work
@@ -19,27 +20,27 @@ WAVE = 8
 
 
 class Tournament:
-    def __init__(self, prompts: Iterable[str]) -> None:
-        self.prompts: list[str] = []
+    def __init__(self, candidates: Iterable[Candidate]) -> None:
+        self.candidates: list[Candidate] = []
         # wins[i, j] counts i's victories over j. A tie is half of one each.
         self.wins: Matrix = np.zeros((0, 0))
-        self.admit(prompts)
+        self.admit(candidates)
 
     @property
     def played(self) -> Matrix:
         return self.wins + self.wins.T
 
-    def admit(self, prompts: Iterable[str]) -> None:
-        self.prompts = list(dict.fromkeys([*self.prompts, *prompts]))
-        self.wins = np.pad(self.wins, (0, len(self.prompts) - len(self.wins)))
+    def admit(self, candidates: Iterable[Candidate]) -> None:
+        self.candidates = list(dict.fromkeys([*self.candidates, *candidates]))
+        self.wins = np.pad(self.wins, (0, len(self.candidates) - len(self.wins)))
 
-    def keep(self, prompts: Sequence[str]) -> None:
-        kept = [self.prompts.index(prompt) for prompt in prompts]
-        self.prompts, self.wins = list(prompts), self.wins[np.ix_(kept, kept)]
+    def keep(self, candidates: Sequence[Candidate]) -> None:
+        kept = [self.candidates.index(candidate) for candidate in candidates]
+        self.candidates, self.wins = list(candidates), self.wins[np.ix_(kept, kept)]
 
     def record(self, duel: Duel, probability: float) -> None:
         """The papers' judges name a winner, so the margin is not kept."""
-        a, b = self.prompts.index(duel.a.prompt), self.prompts.index(duel.b.prompt)
+        a, b = self.candidates.index(duel.a.candidate), self.candidates.index(duel.b.candidate)
         won = (1 + np.sign(probability - 0.5)) / 2
         self.wins[a, b] += won
         self.wins[b, a] += 1 - won
@@ -50,7 +51,7 @@ class Tournament:
         copeland = (wins > wins.T).sum(1)
         share = (self.wins.sum(1) + 0.5) / (self.played.sum(1) + 1)
         order = np.lexsort((-share, -copeland))
-        return [RankedCandidate(self.prompts[i], Score(score=share[i])) for i in order]
+        return [RankedCandidate(self.candidates[i], Score(score=share[i])) for i in order]
 
 
 class ByDuels(RoundBased):
@@ -66,7 +67,7 @@ class ByDuels(RoundBased):
     def next_duel(self, i: int, j: int, already: float) -> Duel:
         """A pair's duels go round its shared seeds. Past the last, they repeat on cached images."""
         seed = int(already) % self.settings.images_per_rewrite
-        return self.duel(*(Trial(self.tournament.prompts[k], seed) for k in (i, j)))
+        return self.duel(*(Trial(self.tournament.candidates[k], seed) for k in (i, j)))
 
     def record(self, work: Work[Any], result: Any) -> None:
         if isinstance(work, Duel):

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from onbrief.v1.common_pb2 import Score
+
+from ..domain.candidate import Candidate
+from ..domain.spec import Spec
 
 Result = TypeVar("Result")
 
@@ -13,7 +16,7 @@ UNSCORED = Score()
 
 
 class RankedCandidate(NamedTuple):
-    prompt: str
+    candidate: Candidate
     # The mean over the candidate's images.
     score: Score = UNSCORED
 
@@ -21,25 +24,37 @@ class RankedCandidate(NamedTuple):
 class Work(Generic[Result]):
     """Ends in a Result or, if it failed, in None, which says nothing about any candidate."""
 
+    # Counts the run's work of this kind, in the order asked for. So a resumed run, which asks for
+    # the same work in the same order, finds the results that it has already paid for.
+    number = 0
 
-@dataclass(frozen=True, eq=False)
+    @property
+    def id(self) -> str:
+        return work_id(type(self), self.number)
+
+
+def work_id(kind: type[Work[Any]], number: int) -> str:
+    return f"{kind.__name__}-{number}"
+
+
+@dataclass(eq=False)
 class Trial(Work[Score]):
-    """Draw a prompt and score the image: for references, by the cheapest judge."""
+    """Draw a candidate and score the image: for references, by the cheapest judge."""
 
-    prompt: str
+    candidate: Candidate
     # Trials with the same number share a seed. The engine chooses which.
     seed_number: int
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Rating(Work[float]):
-    """Have the dearest judge rate a trial's image against one of the references."""
+    """Have the most expensive judge rate a trial's image against one of the references."""
 
     trial: Trial
     reference: int
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Duel(Work[float]):
     """The probability that `a`'s image is nearer the references than `b`'s."""
 
@@ -48,8 +63,8 @@ class Duel(Work[float]):
     both_orders: bool = True
 
 
-@dataclass(frozen=True, eq=False)
-class Rewrite(Work[list[str]]):
+@dataclass(eq=False)
+class Rewrite(Work[list[Candidate]]):
     """Ask for new prompts, showing `history` worst first."""
 
     history: Sequence[RankedCandidate]
@@ -57,26 +72,32 @@ class Rewrite(Work[list[str]]):
     feedback: str = ""
     # An image of the last prompt in the history, to show beside the references.
     attempt: Trial | None = None
-    # Leave out those that plainly change the brief's meaning.
-    screened: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Critique(Work[str]):
     """Ask why the losers drew the references worse than the leader."""
 
-    leader: str
-    losers: Sequence[str]
-    hard_pairs: Sequence[tuple[str, str]] = ()
+    leader: Candidate
+    losers: Sequence[Candidate]
+    hard_pairs: Sequence[tuple[Candidate, Candidate]] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class TextSimilarity(Work[list[float]]):
-    """The cosine between the anchor's text embedding and each prompt's."""
+    """The cosine between the anchor's text embedding and each candidate's."""
 
-    anchor: str
-    prompts: Sequence[str]
+    anchor: Candidate
+    candidates: Sequence[Candidate]
+
+
+class ReadBrief(Work[bool]):
+    """Wait until the brief has been read, which settles the start prompt."""
 
 
 class Caption(Work[str]):
     """A first prompt for the references."""
+
+
+class ReadReferences(Work[Spec]):
+    """What the references show, as a spec."""

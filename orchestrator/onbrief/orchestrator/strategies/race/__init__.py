@@ -1,6 +1,6 @@
 """Race: a belief about each candidate, and each unit of budget spent where it does most good."""
 
-from .duels import ReferenceRace
-from .trials import Race
+from .briefs import Race
+from .references import ReferenceRace
 
 __all__ = ["Race", "ReferenceRace"]

@@ -8,24 +8,27 @@ import numpy as np
 
 from onbrief.v1.common_pb2 import Score
 
+from ...domain.candidate import Candidate
 from ...scorers.base import average
 from ..work import RankedCandidate, Trial
-from .posterior import HEREDITY, NOISE, SPREAD, Posterior
+from .posterior import HEREDITY, NOISE, SPREAD, Array, Posterior, Terms
 
-MAX_CANDIDATES = 16
+MAX_ARMS = 16
 MAX_SEEDS = 10
 RECENT_SCORES = 32
 # The part of an image's variance that its seed brings to every prompt alike.
 SEED_SHARE = 0.3
 # What the proposer's rewrites fall back towards, whatever their parent.
 USUAL = ("usual",)
-# Where a second judge may disagree, how far a glance at a rewrite errs, as a share of its spread.
+# Where a second judge may disagree, how far the first errs about a candidate, as a share of SPREAD.
 PROXY_ERROR = 0.7
 
 
 @dataclass(eq=False)
-class Candidate:
-    prompt: str
+class Arm:
+    """A candidate, and its images so far."""
+
+    candidate: Candidate
     next_seed: int = 0
     pending: int = 0
     # By seed number.
@@ -34,23 +37,24 @@ class Candidate:
 
 
 class Population:
-    def __init__(self, start: str, second_opinion: bool) -> None:
+    def __init__(self, start: Candidate, second_opinion: bool, spare_unknowns: int) -> None:
         """With a `second_opinion`, trials measure something near merit, and duels merit itself."""
-        self.posterior = Posterior((MAX_CANDIDATES + 1) * (1 + second_opinion) + MAX_SEEDS + 1)
-        self.candidates = [Candidate(start)]
+        arms = (MAX_ARMS + 1) * (1 + second_opinion)
+        self.posterior = Posterior(arms + MAX_SEEDS + 1 + spare_unknowns)
+        self.start = Arm(start)
+        self.arms = [self.start]
         # Stands for a rewrite of the leader that is yet to be asked for.
-        self.unwritten = Candidate("")
+        self.unwritten = Arm(Candidate(""))
         self._second_opinion = second_opinion
         self._seeds: dict[int, None] = {}
-        [first] = self.candidates
-        self.posterior.define(first, {}, 0.3, mean=0.5)
-        self.posterior.define(USUAL, {first: 1}, SPREAD)
+        self.posterior.define(self.start, {}, 0.3, mean=0.5)
+        self.posterior.define(USUAL, {self.start: 1}, SPREAD)
         if second_opinion:
-            self.posterior.define(self.proxy_score(first), {first: 1}, 0)
+            self.posterior.define(self.proxy(self.start), {self.start: 1}, 0)
 
-    def proxy_score(self, candidate: Candidate) -> Hashable:
-        """The unknown that a candidate's trials measure."""
-        return ("glance", candidate) if self._second_opinion else candidate
+    def proxy(self, arm: Arm) -> Hashable:
+        """The unknown that an arm's trials measure."""
+        return ("proxy", arm) if self._second_opinion else arm
 
     def seed(self, number: int) -> Hashable:
         """The unknown for a seed's luck. Only the seeds last used are remembered."""
@@ -62,42 +66,58 @@ class Population:
         self._seeds[number] = None
         return number
 
-    def expect(self, child: Candidate, parent: Candidate) -> None:
+    def expect_rewrite(self, child: Arm, parent: Arm) -> None:
+        """Sets what is believed of a free rewrite before any of its images."""
         self.posterior.define(child, {parent: HEREDITY, USUAL: 1 - HEREDITY}, SPREAD)
         if self._second_opinion:
-            inherited = {child: 1, self.proxy_score(parent): HEREDITY, parent: -HEREDITY}
-            self.posterior.define(self.proxy_score(child), inherited, PROXY_ERROR * SPREAD)
+            inherited = {child: 1, self.proxy(parent): HEREDITY, parent: -HEREDITY}
+            self.posterior.define(self.proxy(child), inherited, PROXY_ERROR * SPREAD)
 
-    def admit(self, child: Candidate, parent: Candidate) -> None:
-        """In a full field it takes the place of the least promising."""
-        parent = parent if parent in self.posterior else self.ranked()[0]
-        if len(self.candidates) == MAX_CANDIDATES:
-            names: list[Hashable] = [*self.candidates]
-            hopes = self.posterior.means(names) + np.sqrt(
-                self.posterior.covariance(names).diagonal()
-            )
-            hopes[[self.candidates.index(each) for each in (parent, self.ranked()[0])]] = np.inf
-            dropped = self.candidates.pop(int(hopes.argmin()))
-            for name in (dropped, self.proxy_score(dropped)):
-                self.posterior.forget(name)
-        self.expect(child, parent)
-        self.candidates.append(child)
+    def expect_sum(self, arm: Arm, terms: Terms, deviation: Array) -> None:
+        """The same for a candidate whose merit is about the sum of `terms`."""
+        self.posterior.define(arm, terms, deviation)
+        if self._second_opinion:
+            self.posterior.define(self.proxy(arm), {arm: 1}, PROXY_ERROR * deviation)
 
-    def record(self, candidate: Candidate, trial: Trial, score: Score) -> None:
-        candidate.scores[trial.seed_number] = score
-        candidate.total += score.score
-        if candidate in self.posterior:
-            terms = {self.proxy_score(candidate): 1.0, self.seed(trial.seed_number): 1.0}
+    def admit_rewrite(self, child: Arm, parent: Arm) -> None:
+        parent = parent if parent in self.arms else self.ranked()[0]
+        self._make_room(keep=parent)
+        self.expect_rewrite(child, parent)
+        self.arms.append(child)
+
+    def admit(self, arm: Arm) -> None:
+        """For an arm that is already expected."""
+        self._make_room(keep=self.ranked()[0])
+        self.arms.append(arm)
+
+    def forget(self, arm: Arm) -> None:
+        self.posterior.forget(arm)
+        self.posterior.forget(self.proxy(arm))
+
+    def record(self, arm: Arm, trial: Trial, score: Score) -> None:
+        arm.scores[trial.seed_number] = score
+        arm.total += score.score
+        if arm in self.arms:
+            terms = {self.proxy(arm): 1.0, self.seed(trial.seed_number): 1.0}
             self.posterior.observe(terms, score.score, NOISE * (1 - SEED_SHARE) ** 0.5)
 
-    def ranked(self) -> list[Candidate]:
+    def ranked(self) -> list[Arm]:
         """Best first, and those never seen last."""
-        means = self.posterior.means([*self.candidates]).round(9)
-        order = np.lexsort((-means, np.array([not each.scores for each in self.candidates])))
-        return [self.candidates[index] for index in order]
+        means = self.posterior.means([*self.arms]).round(9)
+        order = np.lexsort((-means, np.array([not each.scores for each in self.arms])))
+        return [self.arms[index] for index in order]
 
-    def standing(self, candidate: Candidate) -> RankedCandidate:
+    def standing(self, arm: Arm) -> RankedCandidate:
         """Its checks as they were scored, under what is believed of its mean."""
-        score = average(list(islice(reversed(candidate.scores.values()), RECENT_SCORES)))
-        score.score = float(self.posterior.means([candidate])[0].clip(0, 1))
-        return RankedCandidate(candidate.prompt, score)
+        score = average(list(islice(reversed(arm.scores.values()), RECENT_SCORES)))
+        score.score = float(self.posterior.means([arm])[0].clip(0, 1))
+        return RankedCandidate(arm.candidate, score)
+
+    def _make_room(self, keep: Arm) -> None:
+        """A full population drops its least promising arm. What that arm showed stays known."""
+        if len(self.arms) == MAX_ARMS:
+            names: list[Hashable] = [*self.arms]
+            deviations = np.sqrt(self.posterior.covariance(names).diagonal())
+            hopes = self.posterior.means(names) + deviations
+            hopes[[self.arms.index(each) for each in (keep, self.ranked()[0], self.start)]] = np.inf
+            self.forget(self.arms.pop(int(hopes.argmin())))

@@ -1,4 +1,4 @@
-"""Race for references: a cheap glance screens every image, and duels settle the close calls."""
+"""Race for references: a cheap judge screens every image, and duels settle the close calls."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -7,12 +7,15 @@ from functools import partial
 
 import numpy as np
 
+from ...domain.candidate import Candidate
+from ...domain.spec import Spec
 from ..base import Search
-from ..work import Critique, Duel, Rewrite, Trial
+from ..rounds import Steps, one
+from ..work import Critique, Duel, ReadReferences, Rewrite, Trial
 from .acquisition import knowledge_gradient
-from .population import Candidate
+from .briefs import NOTHING_TO_WIN, Move, Race
+from .population import Arm
 from .posterior import NOISE, SPREAD
-from .trials import NOTHING_TO_WIN, Move, Race
 
 # A verdict says which image is ahead but hardly by how much, so a sure one is read as this lead.
 SURE_LEAD = 1.25 * np.sqrt(2 * NOISE**2 + SPREAD**2)
@@ -25,10 +28,21 @@ class ReferenceRace(Race):
     def __init__(self, search: Search) -> None:
         super().__init__(search)
         # How many duels each image has fought.
-        self._fought = Counter[tuple[Candidate, int]]()
-        self._duels_pending = Counter[Candidate]()
+        self._fought = Counter[tuple[Arm, int]]()
+        self._duels_pending = Counter[Arm]()
         self._duels_left = search.duels_remaining
-        self._critiqued: Candidate | None = None
+        self._critiqued: Arm | None = None
+
+    def _spec_to_word(self) -> Steps[Spec | None]:
+        return (yield from one(ReadReferences()))
+
+    def _tactics_have_had_a_turn(self) -> bool:
+        """The caption may be wrong, and only a rewrite can put that right."""
+        return True
+
+    def _keeps_meaning(self, rewrite: Candidate) -> bool:
+        """A rewrite describes the references afresh, and a brief's scene follows it unchanged."""
+        return True
 
     def _moves(self) -> list[Move]:
         moves = super()._moves()
@@ -48,7 +62,7 @@ class ReferenceRace(Race):
         # With no image left to draw, a duel is all that there is to do.
         return [*moves, duel] if self._remaining() or duel.value <= NOTHING_TO_WIN else [duel]
 
-    def _fight(self, rival: Candidate, leader: Candidate) -> None:
+    def _fight(self, rival: Arm, leader: Arm) -> None:
         unfought = [seed for seed in rival.scores if not self._fought[rival, seed]]
         own = max(unfought, key=lambda seed: seed in leader.scores)
         other = min(leader.scores, key=lambda seed: self._fought[leader, seed] - (seed == own))
@@ -65,14 +79,16 @@ class ReferenceRace(Race):
                     lead |= {self.population.seed(own): 1, self.population.seed(other): -1}
                 posterior.observe(lead, (2 * chance - 1) * SURE_LEAD, DUEL_NOISE)
 
-        self._send(Duel(Trial(rival.prompt, own), Trial(leader.prompt, other)), hear)
+        self._send(Duel(Trial(rival.candidate, own), Trial(leader.candidate, other)), hear)
 
     def _rewrite(self) -> Rewrite:
         """A critique is asked for only when the leader changes, and serves the next rewrite."""
         leader, *others = (each for each in self.population.ranked() if each.scores)
         if others and leader is not self._critiqued:
             self._critiqued = leader
-            self._send(Critique(leader.prompt, [each.prompt for each in others[-3:]]), self._heard)
+            self._send(
+                Critique(leader.candidate, [each.candidate for each in others[-3:]]), self._heard
+            )
         return super()._rewrite()
 
     def _heard(self, feedback: str | None) -> None:
