@@ -3,18 +3,27 @@ from functools import cache
 import numpy as np
 import pytest
 
+from onbrief.bench.search.honesty import measured_interval
 from onbrief.orchestrator.engine.measurement import interval
+from onbrief.v1.run_pb2 import VERDICT_IMPROVED, VERDICT_INCONCLUSIVE, Budget
+from tests.doubles import BRIEF, World, optimize
 
-TRIALS = 1500
+TRIALS = 1000
 
 
 def intervals(baseline, best, seeds):
     """Simulated all-or-nothing scores, the hardest case for few seeds."""
     rng = np.random.default_rng(1)
-    differences = 1 * (rng.random((TRIALS, seeds)) < best) - (
-        rng.random((TRIALS, seeds)) < baseline
+    before, after = (1.0 * (rng.random((TRIALS, seeds)) < mean) for mean in (baseline, best))
+    return np.array(list(map(measured_interval, before, after))).T
+
+
+@pytest.fixture(autouse=True)
+def remembered_intervals(monkeypatch):
+    monkeypatch.setattr(
+        "onbrief.orchestrator.engine.measurement.interval",
+        lambda differences, *rest: remembered(tuple(sorted(differences)), *rest),
     )
-    return np.array([remembered(tuple(sorted(row))) for row in differences]).T
 
 
 remembered = cache(interval)
@@ -34,15 +43,35 @@ def test_no_gain_is_rarely_claimed(both, seeds):
 
 
 def test_a_large_gain_is_usually_claimed():
-    assert np.mean(intervals(0.35, 0.65, 32)[0] > 0) >= 0.7
+    assert np.mean(intervals(0.35, 0.65, 32)[0] > 0) >= 0.65
 
 
 def test_on_wins_and_losses_it_is_the_mid_p_binomial_interval():
-    # With 8 wins of 8, the mid-p bound on the chance of a win solves p**8 / 2 = 0.0425.
-    assert interval([1] * 8) == pytest.approx((2 * 0.085 ** (1 / 8) - 1, 1), abs=0.02)
+    # With 8 wins of 8, the mid-p bound on the chance of a win solves p**8 / 2 = 0.03.
+    assert interval([1] * 8) == pytest.approx((2 * 0.06 ** (1 / 8) - 1, 1), abs=0.02)
 
 
 def test_missing_pairs_widen_both_ends():
     low, high = interval([0.3] * 16)
     wider_low, wider_high = interval([0.3] * 16, missing=2)
     assert wider_low < low < 0.3 < high < wider_high
+
+
+def test_stopping_early_does_not_make_a_run_of_lucky_duels_a_claim():
+    wins = 1.0 * (np.random.default_rng(1).random((4 * TRIALS, 32)) < 0.5)
+    assert np.mean([measured_interval(1 - row, row)[0] > 0 for row in wins]) <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("start", "rewrite", "seeds", "verdict"),
+    [
+        (0.1, 0.9, 10, VERDICT_IMPROVED),
+        # Both always pass, so there is nothing left to win.
+        (0.7, 0.75, 8, VERDICT_INCONCLUSIVE),
+        (0.3, 0.35, 32, VERDICT_INCONCLUSIVE),
+    ],
+)
+async def test_the_measurement_stops_once_its_outcome_is_plain(start, rewrite, seeds, verdict):
+    world = World(lambda prompt, seed: start if prompt == BRIEF else rewrite)
+    run = await optimize(world, budget=Budget(max_images=160))
+    assert (run.gain.seeds, run.verdict) == (seeds, verdict)

@@ -65,10 +65,20 @@ def test_every_scorer_rises_with_its_evidence_and_asks_only_its_viewers(name):
     assert (worst, best) == (0, 1)
 
 
-def test_a_calibration_belongs_to_the_revisions_that_it_was_fitted_on(demo):
-    fitted = tuple(section.model.partition("@")[2] for section in (demo.judge, demo.embedder))
-    proposed = Brief("a cup", [Check(question="Is there a cup?")], ["cup"])
-    assert SCORERS["auto"](proposed, fitted).score([1, 0], [0, 0]).score == pytest.approx(0.24)
-    assert SCORERS["auto"](proposed, ("newer", fitted[1])).score([1, 0], [0, 0]).score == 0.4
-    own_checks = Brief("a cup", proposed.checks)
-    assert SCORERS["auto"](own_checks, fitted).score([1, 0], [0]).score == 0.5
+def test_an_image_names_the_checks_that_it_fails_but_none_about_a_missing_thing():
+    scorer = SCORERS["dsg-soft"](Brief("", graph([], [0], [], [2])))
+    score = scorer.score([0.1, 0.1, 0.9, 0.4], [])
+    assert (score.passes, score.failed_checks) == (False, ["0?", "3?"])
+    assert scorer.score([0.6] * 4, []).passes
+
+
+def test_an_optional_check_counts_in_the_score_but_not_towards_passing():
+    checks = [Check(question="Cup?"), Check(question="Cosy?", optional=True)]
+    score = SCORERS["dsg-soft"](Brief("", checks)).score([1, 0], [])
+    assert (score.score, score.passes) == (0.5, True)
+
+
+def test_under_auto_an_image_that_passes_outranks_any_that_does_not():
+    scorer = SCORERS["auto"](Brief("a cup", graph([], []), ["cup"]))
+    barely, nearly = scorer.score([0.51, 0.51, 0], [0, 0]), scorer.score([1, 0.5, 1], [1, 1])
+    assert barely.score > 0.5 > nearly.score

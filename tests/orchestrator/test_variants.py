@@ -59,3 +59,10 @@ async def test_fewer_come_back_with_the_reason(world):
     assert len(run.images) == 1
     assert "Only 1 of 4 variants" in run.notes[-1]
     assert "too like another" in run.notes[-1]
+
+
+def test_an_image_that_fails_a_check_is_no_variant_whatever_its_score():
+    pool = pool_of(2, [(0.7, 0)])
+    pool.hear(Event(placed=Position(image="wrong", vector=np.array([0, 1], "<f2").tobytes())))
+    pool.hear(Event(scored=Image(id="wrong", score=0.9, passes=False)))
+    assert [image.id for image in pool.choose().images] == ["0"]

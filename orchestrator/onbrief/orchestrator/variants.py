@@ -1,4 +1,4 @@
-"""Chooses images that are each faithful and unlike one another. No I/O."""
+"""Chooses images that each pass their checks and are unlike one another. No I/O."""
 
 from bisect import insort
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from onbrief.rpc.runs import fails_checks
 from onbrief.v1.run_pb2 import Event, Image
 
 # The best-scoring images that are kept to choose from, for each one wanted.
@@ -39,7 +40,10 @@ class Pool:
         if event.HasField("placed"):
             self._positions[event.placed.image] = event.placed.vector
         image = event.scored
-        if image.id in self._positions and all(each.id != image.id for each in self.images):
+        if fails_checks(image):
+            if all(each.id != image.id for each in self.images):
+                self._positions.pop(image.id, None)
+        elif image.id in self._positions and all(each.id != image.id for each in self.images):
             insort(self.images, image, key=lambda each: (-each.score, each.id))
             if len(self.images) > CHOICES_EACH * self.wanted:
                 del self._positions[self.images.pop().id]

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from onbrief.v1.common_pb2 import Score
 from onbrief.v1.run_pb2 import STOP_REASON_COMPLETED, CheckGain, Gain, Verdict
 
+from ..domain.candidate import Candidate
 from ..scorers.base import average
 from ..strategies.base import Stop
 from ..strategies.work import Duel, Trial, Work
@@ -21,12 +23,25 @@ SHARE = 0.4
 # The seeds whose images are kept, to be shown side by side.
 SHOWN = 4
 DRAWS = 8_000
-# The interval may miss 5% of the time. Most of that goes to the lower end, which decides a claim.
-MISS_BELOW, MISS_ABOVE = 0.0425, 0.0075
+# The measurement may stop at each of these numbers of seeds.
+EARLY_LOOKS = (8, 10, 12, 16, 24)
 
 
-def interval(differences: Sequence[float], missing: int = 0) -> tuple[float, float]:
-    """A 95% interval for the mean of values in -1..1.
+class Miss(NamedTuple):
+    """How often an interval may lie wholly above the true gain, and how often wholly below it."""
+
+    above: float
+    below: float
+
+
+# Together the looks miss under 5% of the time. Most of that is for the end that decides a claim.
+FINAL, EARLY = Miss(0.03, 0.005), Miss(0.005, 0.001)
+
+
+def interval(
+    differences: Sequence[float], missing: int = 0, miss: Miss = FINAL
+) -> tuple[float, float]:
+    """An interval for the mean of values in -1..1.
 
     This is Gaffke's bound, in its mid-p form. It weighs the sample at random, as the Bayesian
     bootstrap does, but in half the draws adds one value at the far end of the range. That stands
@@ -37,11 +52,11 @@ def interval(differences: Sequence[float], missing: int = 0) -> tuple[float, flo
     """
     weights = _weights(len(differences) + missing)[:, : len(differences)]
     seen, unseen = np.einsum("dn,n->d", weights, np.sort(differences)), 1 - weights.sum(1)
-    low, high = np.quantile(seen - unseen, MISS_BELOW), np.quantile(seen + unseen, 1 - MISS_ABOVE)
+    low, high = np.quantile(seen - unseen, miss.above), np.quantile(seen + unseen, 1 - miss.below)
     return float(low), float(high)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=8)
 def _weights(count: int) -> NDArray[np.float64]:
     weights = np.random.default_rng(0).standard_exponential((DRAWS, count + 1))
     weights[::2, -1] = 0
@@ -55,51 +70,86 @@ def verdict_on(gain: Gain) -> Verdict.ValueType:
 
 
 class Comparison:
-    """Asks for its trials as a strategy does. Challenger and seeds are fixed before the first."""
+    """Asks for its trials as a strategy does. The challenger is fixed before the first.
+
+    It stops at an early look if the outcome is already plain. That look's interval is the wider one
+    of EARLY, which pays for having had several chances to stop.
+    """
 
     # The most by which one seed's two scores can differ.
     reach = 1.0
+    # Whether an image that passes leaves nothing to be desired.
+    passing_is_all = True
 
-    def __init__(self, start: str, challenger: str, seeds: int) -> None:
+    def __init__(self, start: Candidate, challenger: Candidate, seeds: int) -> None:
         self._challenger = challenger
         self._seeds = [self._work(Trial(start, n), Trial(challenger, n)) for n in range(seeds)]
-        self._unasked = [work for own in self._seeds for work in own]
-        self._expected = len(self._unasked)
+        self._looks = [*(look for look in EARLY_LOOKS if look < seeds), seeds]
+        self._seeds_asked = self._pending = 0
+        self._has_stopped_early = False
         self._results: dict[Work[Any], Any] = {}
 
     def ask(self) -> Sequence[Work[Any]] | Stop:
-        if len(self._results) == self._expected:
+        if self._pending:
+            return []
+        if not self._looks:
             return STOP_REASON_COMPLETED
-        work, self._unasked = self._unasked, []
+        if self._seeds_asked and self._is_settled():
+            self._has_stopped_early = True
+            return STOP_REASON_COMPLETED
+        first, self._seeds_asked = self._seeds_asked, self._looks.pop(0)
+        work = [work for own in self._seeds[first : self._seeds_asked] for work in own]
+        self._pending = len(work)
         return work
 
     def tell(self, work: Work[Any], result: Any) -> None:
         self._results[work] = result
+        self._pending -= 1
 
     def gain(self, judge: str) -> Gain | None:
         """None if too few pairs were scored to say anything."""
-        results = [[self._results.get(work) for work in own] for own in self._seeds]
-        pairs = [self._scores(own) for own in results if None not in own]
-        if len(pairs) < max(MIN_SEEDS, len(results) / 2):
+        pairs = self._pairs()
+        if len(pairs) < max(MIN_SEEDS, self._seeds_asked / 2):
             return None
         before, after = (average(side) for side in zip(*pairs, strict=True))
-        differences = [(b.score - a.score) / self.reach for a, b in pairs]
-        low, high = interval(differences, len(results) - len(pairs))
+        low, high = self._interval(EARLY if self._has_stopped_early else FINAL)
         bests = {check.question: check.probability for check in after.checks}
-        return Gain(
+        gain = Gain(
             baseline=before.score,
             best=after.score,
-            low=low * self.reach,
-            high=high * self.reach,
+            low=low,
+            high=high,
             seeds=len(pairs),
             judge=judge,
-            challenger=self._challenger,
+            challenger=self._challenger.prompt,
             checks=[
                 CheckGain(question=a.question, baseline=a.probability, best=bests[a.question])
                 for a in before.checks
                 if a.question in bests
             ],
         )
+        if any(score.HasField("passes") for pair in pairs for score in pair):
+            gain.baseline_pass_rate = fmean(start.passes for start, _ in pairs)
+            gain.best_pass_rate = fmean(challenger.passes for _, challenger in pairs)
+        return gain
+
+    def _pairs(self) -> list[tuple[Score, Score]]:
+        results = [[self._results.get(work) for work in own] for own in self._seeds]
+        return [self._scores(own) for own in results if None not in own]
+
+    def _interval(self, miss: Miss) -> tuple[float, float]:
+        differences = [(b.score - a.score) / self.reach for a, b in self._pairs()]
+        low, high = interval(differences, self._seeds_asked - len(differences), miss)
+        return low * self.reach, high * self.reach
+
+    def _is_settled(self) -> bool:
+        """The gain is proven or disproven, or both prompts always pass and there is none to win."""
+        low, high = self._interval(EARLY)
+        pairs = self._pairs()
+        always_pass = len(pairs) == self._seeds_asked and all(
+            a.passes and b.passes for a, b in pairs
+        )
+        return low > 0 or high < 0 or (always_pass and self.passing_is_all)
 
     def _work(self, start: Trial, challenger: Trial) -> Sequence[Work[Any]]:
         return start, challenger
@@ -112,10 +162,18 @@ class DuelComparison(Comparison):
     """For references, the score is the chance of winning a duel with the start prompt's image."""
 
     reach = 0.5
+    passing_is_all = False
 
     def _work(self, start: Trial, challenger: Trial) -> Sequence[Work[Any]]:
         return start, challenger, Duel(challenger, start)
 
     def _scores(self, results: list[Any]) -> tuple[Score, Score]:
         before, after, chance = results
-        return Score(score=0.5, checks=before.checks), Score(score=chance, checks=after.checks)
+        return _rescored(before, 0.5), _rescored(after, chance)
+
+
+def _rescored(score: Score, value: float) -> Score:
+    copy = Score()
+    copy.CopyFrom(score)
+    copy.score = value
+    return copy

@@ -1,4 +1,4 @@
-"""The default: the mix of the judge's and the embedder's opinions that agrees best with people."""
+"""The default: half for passing, and half a mix of the judge's and the embedder's opinions."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -25,16 +25,10 @@ class Mix(NamedTuple):
     phrases: float
 
 
-# For other models, and for a caller's own checks, which are what that caller cares about.
-UNCALIBRATED = Mix(checks=0.4, whole=0.2, similarity=0.2, phrases=0.2)
-BLIP = "787b3d35d57e49572baabd22884b3d5a05acf072"
-SMOLVLM = "753c1752602b5e739af7a7fa6947a635051897a3"
-SIGLIP = "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"
-# By the revisions of the judge and the embedder. `onbrief bench auto` fits one.
-CALIBRATIONS: dict[tuple[str, ...], Mix] = {
-    (BLIP, SIGLIP): Mix(checks=0.24, whole=0.25, similarity=0.09, phrases=0.42),
-    (SMOLVLM, SIGLIP): Mix(checks=0.09, whole=0.16, similarity=0.29, phrases=0.46),
-}
+# Weights fitted to one set of people's ratings did worse than these on another.
+WEIGHTS = Mix(checks=0.4, whole=0.2, similarity=0.2, phrases=0.2)
+# This much of the score is for passing, so an image that passes outranks any that does not.
+PASSING = 0.5
 
 
 class Auto(SoftDsg):
@@ -50,18 +44,20 @@ class Auto(SoftDsg):
     def score(self, answers: Sequence[float], similarities: Sequence[float]) -> Score:
         count = len(self.brief.checks)
         checked = super().score(answers[:count], ())
-        mix = CALIBRATIONS.get(self.revisions) if self.brief.noun_phrases else None
         opinions = [[checked.score], answers[count:], similarities[:1], similarities[1:]]
         # An opinion that was not asked for leaves its weight to the others.
         heard = [
             (name, fmean(values), weight)
             for name, values, weight in zip(
-                ("", WHOLE, SIMILARITY, PHRASES), opinions, mix or UNCALIBRATED, strict=True
+                ("", WHOLE, SIMILARITY, PHRASES), opinions, WEIGHTS, strict=True
             )
             if values
         ]
+        mix = fmean([value for _, value, _ in heard], [weight for *_, weight in heard])
         return Score(
-            score=fmean([value for _, value, _ in heard], [weight for *_, weight in heard]),
+            score=PASSING * checked.passes + (1 - PASSING) * mix,
+            passes=checked.passes,
+            failed_checks=checked.failed_checks,
             checks=[
                 *checked.checks,
                 *(CheckScore(question=n, probability=v) for n, v, _ in heard[1:]),

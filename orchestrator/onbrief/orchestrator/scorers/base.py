@@ -24,10 +24,8 @@ class Scorer(ABC):
     uses_checks: ClassVar[bool] = False
     uses_noun_phrases: ClassVar[bool] = False
 
-    def __init__(self, brief: Brief, revisions: tuple[str, ...] = ()) -> None:
+    def __init__(self, brief: Brief) -> None:
         self.brief = brief
-        # Of its viewers' models, in their order.
-        self.revisions = revisions
 
     def questions(self) -> Sequence[str]:
         """What to ask the judge."""

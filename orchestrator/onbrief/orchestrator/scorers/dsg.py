@@ -8,6 +8,14 @@ from onbrief.v1.common_pb2 import Check, Score
 
 from .base import Brief, Scorer, mean_of
 
+# A check holds if the judge finds it more likely than this.
+PASS_MARK = 0.5
+
+
+def label_of(question: str, negated: bool) -> str:
+    """A check's name in a score."""
+    return f"A no to: {question}" if negated else question
+
 
 def ancestors(checks: Sequence[Check]) -> list[set[int]]:
     """Each check's ancestors, ignoring any dependency that is missing or would close a cycle."""
@@ -29,8 +37,8 @@ class SoftDsg(Scorer):
     viewers: ClassVar[tuple[str, ...]] = ("judge",)
     uses_checks = True
 
-    def __init__(self, brief: Brief, revisions: tuple[str, ...] = ()) -> None:
-        super().__init__(brief, revisions)
+    def __init__(self, brief: Brief) -> None:
+        super().__init__(brief)
         self._ancestors = ancestors(brief.checks)
 
     def questions(self) -> Sequence[str]:
@@ -43,7 +51,21 @@ class SoftDsg(Scorer):
             own * prod(alone[index] for index in sorted(above))
             for own, above in zip(alone, self._ancestors, strict=True)
         ]
-        return mean_of(["A no to: " * check.negated + check.question for check in checks], held)
+        labels = [label_of(check.question, check.negated) for check in checks]
+        score = mean_of(labels, held)
+        fails = [chance <= PASS_MARK for chance in alone]
+        # A colour cannot be wrong on a thing that is not there, so only the missing thing is named.
+        score.failed_checks.extend(
+            labels[index]
+            for index, check in enumerate(checks)
+            if fails[index] and not check.optional and not self._is_moot(index, fails)
+        )
+        score.passes = not score.failed_checks
+        return score
+
+    def _is_moot(self, index: int, fails: Sequence[bool]) -> bool:
+        checks = self.brief.checks
+        return any(fails[above] and not checks[above].optional for above in self._ancestors[index])
 
 
 class Dsg(SoftDsg):
