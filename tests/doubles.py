@@ -25,7 +25,7 @@ from onbrief.services.profile import JudgeSettings, Prices, load_profile
 from onbrief.services.runtime.server import serving
 from onbrief.services.runtime.service import Service
 from onbrief.v1 import embedder_pb2_grpc, generator_pb2_grpc, judge_pb2_grpc, proposer_pb2_grpc
-from onbrief.v1.common_pb2 import Ability, CallUsage, Check, Description, Model
+from onbrief.v1.common_pb2 import Ability, CallUsage, Description, Model
 from onbrief.v1.embedder_pb2 import EmbedResponse, Vector
 from onbrief.v1.generator_pb2 import GenerateResponse
 from onbrief.v1.judge_pb2 import AnswerResponse, DuelResponse, Line, RateResponse, ReadResponse
@@ -33,9 +33,11 @@ from onbrief.v1.optimizer_pb2 import OptimizeRequest
 from onbrief.v1.proposer_pb2 import (
     CaptionResponse,
     CritiqueResponse,
-    DecomposeResponse,
+    DetectResponse,
+    ExtractSpecResponse,
     RewriteResponse,
 )
+from onbrief.v1.spec_pb2 import Spec, Thing
 
 BRIEF = "a red cup"
 PRICES = Prices(image="0.1", judge_call="0.03", embedding="0.001", million_llm_tokens="100")
@@ -60,6 +62,8 @@ class World:
         self.quality = quality or (lambda prompt, seed: 0.2 if prompt == BRIEF else 0.8)
         self.before = before
         self.model = Model(name="simulated", revision="1")
+        # What every brief and caption is read as.
+        self.spec = Spec(things=[Thing(name="cup")], language="en")
         self.blank = lambda prompt, seed: False
         # For rules: the chance that an image shows a thing, and the lines that it spells.
         self.sees = lambda thing, prompt, seed: 0
@@ -71,6 +75,7 @@ class World:
         self.abilities = Ability.values()[1:]
         # What the judge says of a duel, given how like the references each image is.
         self.verdict = lambda a, b: 0.5 + (a - b) / 2
+        self.wording = "rewrite {}".format
         self._rewrites = count(1)
 
     async def call(self, service, method, request, seconds=None, vet=lambda _: None):
@@ -143,19 +148,25 @@ class World:
 
     def Embed(self, request):
         if request.for_likeness:
-            return EmbedResponse(images=[Vector(values=looks(image)) for image in request.images])
+            return EmbedResponse(
+                images=[Vector(values=looks(image)) for image in request.images],
+                palettes=[Vector(values=[1]) for _ in request.images],
+            )
         return EmbedResponse(
             texts=[Vector(values=[1, 0]) for _ in request.texts],
             images=[Vector(values=[0.28, 0.96]) for _ in request.images],
             similarity_scale=2.5,
         )
 
-    def Decompose(self, request):
-        return DecomposeResponse(checks=[Check(question="Is it so?")], noun_phrases=["cup"])
+    def ExtractSpec(self, request):
+        return ExtractSpecResponse(spec=self.spec)
+
+    def Detect(self, request):
+        return DetectResponse()
 
     def Rewrite(self, request):
         return RewriteResponse(
-            prompts=[f"rewrite {next(self._rewrites)}" for _ in range(request.count)]
+            prompts=[self.wording(next(self._rewrites)) for _ in range(request.count)]
         )
 
 
@@ -192,7 +203,8 @@ WORST = {
     "Generate": lambda request: {"images": 1},
     "Answer": lambda request: {"judge_calls": 1},
     "Embed": lambda request: {"embeddings": len(request.texts) + len(request.images)},
-    "Decompose": lambda request: {"llm_tokens": TOKENS},
+    "ExtractSpec": lambda request: {"llm_tokens": TOKENS},
+    "Detect": lambda request: {},
     "Rewrite": lambda request: {"llm_tokens": TOKENS},
 }
 

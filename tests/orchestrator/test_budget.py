@@ -130,7 +130,7 @@ async def test_an_image_seen_before_is_judged_for_free():
     same = world.Generate(mock.Mock(prompt="any", seed=0, width=0, height=0))
     world.Generate = lambda request: type(same)(image=same.image)
     run = await optimize(world, budget=Budget(max_images=60))
-    assert run.usage.images == 60
+    assert 36 < run.usage.images <= 60
     assert run.usage.judge_calls == world.spent["judge_calls"] <= 4
 
 

@@ -26,16 +26,18 @@ async def test_a_true_gain_is_measured_on_seeds_the_search_never_saw():
     world = World()
     run = await optimize(world, budget=Budget(max_images=160))
     assert (run.state, run.verdict) == (RunState.RUN_STATE_SUCCEEDED, Verdict.VERDICT_IMPROVED)
-    assert (run.prompt, run.gain.seeds) == ("rewrite 1", 32)
+    # A gain this plain is proven long before the 32 seeds that were set aside for it.
+    assert (run.prompt, run.gain.seeds) == ("rewrite 1", 10)
+    assert (run.gain.baseline_pass_rate, run.gain.best_pass_rate) == (0, 1)
     assert (run.gain.baseline, run.gain.best) == pytest.approx((0.2, 0.8))
     assert 0 < run.gain.low < 0.6 < run.gain.high
     assert run.gain.judge == "dsg-soft on simulated"
     search, measured = world.requests["Generate"][:96], world.requests["Generate"][96:]
     seeds = [{r.seed for r in measured if r.prompt == prompt} for prompt in (BRIEF, run.prompt)]
     assert seeds[0] == seeds[1]
-    assert len(seeds[0]) == 32
+    assert len(seeds[0]) == 10
     assert not seeds[0] & {r.seed for r in search}
-    assert run.usage.images == 160
+    assert run.usage.images == 96 + 2 * 10
 
 
 async def test_a_lucky_challenger_gives_way_and_its_measurement_stands():
@@ -91,7 +93,7 @@ async def test_a_back_end_that_hangs_is_cancelled_at_the_deadline():
     assert world.cancelled == run.usage.images == 4
 
 
-@pytest.mark.parametrize("stuck", ["Decompose", "Answer"])
+@pytest.mark.parametrize("stuck", ["ExtractSpec", "Answer"])
 async def test_a_short_deadline_still_yields_an_image(stuck):
     run = await optimize(World(before=slow(stuck, 60)), budget=deadline(200))
     assert run.state == RunState.RUN_STATE_SUCCEEDED
@@ -124,12 +126,12 @@ async def test_repeated_images_do_not_make_the_measurement_look_quick():
     assert 2 * planned * 0.05 <= 1.5
 
 
-@pytest.mark.parametrize("method", ["Generate", "Answer", "Decompose"])
+@pytest.mark.parametrize("method", ["Generate", "Answer", "ExtractSpec"])
 async def test_a_dead_back_end_fails_the_run_quickly(method):
     run = await optimize(World(before=failing(method)))
     assert (run.state, run.error.code) == (RunState.RUN_STATE_FAILED, "UNAVAILABLE")
     assert not any(image.HasField("score") for image in run.images)
-    assert run.usage.images <= 12
+    assert run.usage.images <= 15
 
 
 async def test_a_failure_that_uses_up_the_budget_is_still_the_reported_cause():
@@ -138,7 +140,7 @@ async def test_a_failure_that_uses_up_the_budget_is_still_the_reported_cause():
 
 
 async def test_a_crash_while_preparing_ends_the_run():
-    world = World(before=failing("Decompose", ZeroDivisionError))
+    world = World(before=failing("ExtractSpec", ZeroDivisionError))
     run = await asyncio.wait_for(optimize(world), 5)
     assert (run.state, run.error.code) == (RunState.RUN_STATE_FAILED, "INTERNAL")
 
@@ -156,7 +158,7 @@ async def test_a_failure_is_not_a_score():
     world = World(before=failing("Generate", when=lambda request: request.seed % 16 == 0))
     run = await optimize(world, budget=Budget(max_images=400), settings=SearchSettings(rounds=1))
     assert (run.gain.baseline, run.gain.best) == pytest.approx((0.2, 0.8))
-    assert run.gain.seeds == 30
+    assert run.gain.seeds == 15
     assert "Some calls failed" in run.notes[0]
 
 

@@ -11,9 +11,10 @@ from onbrief.orchestrator.scoring import compare_images
 from onbrief.orchestrator.strategies import FOR_REFERENCES
 from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.v1.common_pb2 import Ability
+from onbrief.v1.embedder_pb2 import EmbedResponse, Vector
 from onbrief.v1.optimizer_pb2 import CompareRequest, SearchSettings
 from onbrief.v1.run_pb2 import Budget, RunState, StopReason, Verdict
-from tests.doubles import BRIEF, PROFILE, World, failing, inversion, optimize, slow, swatch
+from tests.doubles import BRIEF, PROFILE, World, failing, inversion, looks, optimize, slow, swatch
 
 RED, BLUE = swatch("red"), swatch("blue")
 
@@ -36,16 +37,13 @@ def always_first():
 async def test_every_strategy_beats_the_first_caption_on_unseen_seeds(strategy):
     world = World()
     run = await optimize(world, **inversion(strategy=strategy))
-    assert (run.start_prompt, run.prompt[:7], run.verdict) == (
-        BRIEF,
-        "rewrite",
-        Verdict.VERDICT_IMPROVED,
-    )
-    assert (run.gain.baseline, run.gain.seeds) == (0.5, 28)
+    assert (run.start_prompt, run.verdict) == (BRIEF, Verdict.VERDICT_IMPROVED)
+    assert run.tactics or run.prompt.startswith("rewrite")
+    assert (run.gain.baseline, run.gain.seeds) == (0.5, 10)
     assert 0 < run.gain.low < run.gain.best - 0.5 < run.gain.high <= 0.5
     orders = [(request.prompt, request.seed) for request in world.requests["Generate"]]
     assert len(set(orders)) == len(orders) == run.usage.images
-    assert not {seed for _, seed in orders[:-56]} & {seed for _, seed in orders[-56:]}
+    assert not {seed for _, seed in orders[:-20]} & {seed for _, seed in orders[-20:]}
 
 
 async def test_a_challenger_that_is_no_better_gives_way_to_the_caption():
@@ -67,7 +65,7 @@ async def test_a_start_prompt_spares_the_caption():
 async def test_with_a_brief_the_judge_compares_subjects_and_the_scene_is_scored():
     world = World()
     run = await optimize(world, **inversion(brief="on a beach", scorer="dsg-soft"))
-    assert [check.question for check in run.images[0].checks][1:] == ["Is it so?"]
+    assert [check.question for check in run.images[0].checks][1:] == ["Is there a cup?"]
     assert world.requests["Duel"][-1].subject_only
     assert {request.brief for request in world.requests["Rewrite"]} == {"on a beach"}
 
@@ -180,3 +178,16 @@ async def test_a_setting_that_the_strategy_lacks_is_pointed_out():
 async def test_a_last_round_fitted_to_the_budget_names_the_limit(strategy):
     run = await optimize(World(), **inversion(strategy=strategy, budget=Budget(max_images=12)))
     assert (run.stop_reason, run.usage.images) == (StopReason.STOP_REASON_MAX_IMAGES, 12)
+
+
+async def test_of_two_images_of_one_shape_the_one_in_the_references_colours_is_nearer():
+    def embed(request):
+        colours = [looks(image) for image in request.images]
+        return EmbedResponse(
+            images=[Vector(values=[1]) for _ in colours],
+            palettes=[Vector(values=each) for each in colours],
+        )
+
+    world = World()
+    world.Embed = embed
+    assert (await compare(world, judge="embedding")).probability_a > 0.99

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from itertools import takewhile
 
 import pytest
 
@@ -80,3 +81,22 @@ async def test_what_was_learned_before_the_cut_decides_the_answer():
     _, whole, _, _ = await cut_off_and_resumed(TARGETS["race"], at_call=0)
     _, resumed, _, _ = await cut_off_and_resumed(TARGETS["race"], at_call=115)
     assert resumed.gain.challenger == whole.gain.challenger
+
+
+async def test_a_run_stored_with_no_spec_and_no_work_ids_goes_on_without_asking_again():
+    """So storage version 1 has them."""
+    plan = plan_run(request(budget=Budget(max_images=IMAGES)), PROFILE)
+    first = await RunEngine.open("run", plan, World(noise), PROFILE)
+    events = recorded(first)
+    await first.run()
+    history = list(takewhile(lambda event: not event.HasField("measuring"), events))
+    for event in history:
+        event.ClearField("work_id")
+        if event.HasField("decomposed"):
+            event.decomposed.ClearField("spec")
+            event.decomposed.ClearField("description")
+    world, usage = World(noise), history[-1].usage
+    second = await RunEngine.open("run", plan, world, PROFILE, ReplayCache(history, usage))
+    await second.run()
+    assert second.journal.run.gain.challenger == first.journal.run.gain.challenger
+    assert (world.requests["Rewrite"], world.requests["ExtractSpec"]) == ([], [])

@@ -92,7 +92,7 @@ async def test_the_search_learns_which_prompts_break_a_rule(fields):
     assert stopped(run) == {"must not show a dog": (drawn, 0)}
     assert (run.prompt != BRIEF, run.gain.low > 0) == (True, True)
     assert BRIEF not in {image.prompt for image in listed_images(run)}
-    if "references" not in fields:
+    if fields["strategy"] == "opt2i":
         told = world.requests["Rewrite"][0].history[-1].score.checks
         assert (told[0].question, told[0].probability) == ("must not show a dog", 0)
 

@@ -59,7 +59,7 @@ def test_a_created_run_can_be_watched_resumed_and_fetched(client):
 
 
 def test_the_default_budget_applies_only_when_none_is_given(client):
-    assert client.optimize(request()).usage.images == PROFILE.budget.max_images
+    assert client.optimize(request()).budget.max_images == PROFILE.budget.max_images
     given = Budget(max_judge_calls=170)
     assert client.optimize(request(budget=given)).budget == given
 
@@ -68,7 +68,7 @@ def test_the_default_budget_applies_only_when_none_is_given(client):
     ("fields", "said"),
     [
         ({"brief": " \n\u200b"}, "the brief is empty"),
-        ({"brief": "a" * 4001}, "4,001 characters; shorten it to 4,000"),
+        ({"brief": "a" * 20_001}, "20,001 characters; shorten it to 20,000"),
         ({"start_prompt": "a" * 4001}, "the start prompt has"),
         ({"budget": Budget(max_images=-1)}, "max_images must be a positive number, not -1"),
         ({"budget": Budget(max_cost=float("nan"))}, "max_cost must be"),

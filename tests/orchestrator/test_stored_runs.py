@@ -1,3 +1,4 @@
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -50,7 +51,7 @@ def test_a_run_that_was_handed_over_goes_on_when_it_is_asked_for_again(tmp_path)
         run = client.wait(client.create_run(BRIEF, "mine", max_images=40, strategy="opt2i").id)
     assert (run.id, run.state) == (left.id, RUN_STATE_SUCCEEDED)
     assert world.spent["images"] == run.usage.images == 40
-    assert len(world.requests["Decompose"]) == 1
+    assert len(world.requests["ExtractSpec"]) == 1
 
 
 def test_a_run_does_not_go_on_with_another_model(tmp_path):
@@ -134,16 +135,19 @@ def test_the_files_of_a_run_that_was_never_stored_are_swept(world, tmp_path, mon
         with pytest.raises(OnbriefError, match="no room"):
             Client(at).create_run(references=[swatch("red")])
         assert any(tmp_path.rglob("*.png"))
-        assert eventually(lambda: not any(tmp_path.rglob("*.png")))
+        # Path.rglob fails if a folder goes while it looks.
+        assert eventually(
+            lambda: not any(files for *_, files in os.walk(tmp_path / "store/images"))
+        )
 
 
 def test_a_watcher_goes_on_through_a_restart_and_misses_no_event(tmp_path):
-    world, listen = World(before=slow("Rewrite", 60)), f"127.0.0.1:{free_port()}"
+    world, listen = World(before=slow("Answer", 60)), f"127.0.0.1:{free_port()}"
     with ThreadPoolExecutor() as pool, Client(listen) as client:
         with server_for(world, folder=tmp_path, listen=listen, grace=1):
             run_id = client.create_run(BRIEF, "mine", max_images=20).id
             watching = pool.submit(list, client.watch_run(run_id))
-            assert eventually(lambda: world.requests["Rewrite"])
+            assert eventually(lambda: world.requests["Answer"])
         with server_for(World(), folder=tmp_path, listen=listen):
             client.create_run(BRIEF, "mine", max_images=20)
             assert watching.result(30) == list(client.watch_run(run_id))

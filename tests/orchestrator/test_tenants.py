@@ -77,6 +77,7 @@ ATTEMPTS = {
     "CreateRun": (lambda c, run: c.wait(c.create_run(BRIEF, "mine", max_images=2).id).brief, BRIEF),
     # These name nothing of anybody's. Services keep their caches apart by the tenant named.
     "Optimize": (lambda c, run: c.optimize(BRIEF, max_images=2).usage.images, 2),
+    "ReadBrief": (lambda c, run: c.read_brief(BRIEF).start_prompt, BRIEF),
     "Score": (lambda c, run: len(c.score(BRIEF, images=[swatch("red")]).scores), 1),
     "Compare": (
         lambda c, run: (

@@ -24,10 +24,12 @@ from onbrief.v1.judge_pb2 import AnswerRequest, DuelRequest, Line, RateRequest, 
 from onbrief.v1.proposer_pb2 import (
     CaptionRequest,
     CritiqueRequest,
-    DecomposeRequest,
+    DetectRequest,
+    ExtractSpecRequest,
     RewriteRequest,
 )
-from onbrief.v1.run_pb2 import Budget, Decomposition, Usage
+from onbrief.v1.run_pb2 import Budget, Usage
+from onbrief.v1.spec_pb2 import Spec, Thing
 
 from .image_store import image_id
 from .ledger import FREE, IMAGE, JUDGE_CALL, RESOURCES, Amount, BudgetExceeded, Ledger, Reservation
@@ -47,12 +49,13 @@ REFUSALS = {
     Reason.OVERLOADED,
     Reason.NOT_READY,
     Reason.TEXT_TOO_LONG,
+    Reason.UNREADABLE_LANGUAGE,
     Reason.INVALID_INPUT,
     Reason.INVALID_PROFILE,
     Reason.MODEL_UNAVAILABLE,
 }
 
-Proposal = DecomposeRequest | RewriteRequest | CaptionRequest | CritiqueRequest
+Proposal = ExtractSpecRequest | DetectRequest | RewriteRequest | CaptionRequest | CritiqueRequest
 
 
 class Calls:
@@ -159,9 +162,12 @@ class Calls:
 
         return await self._views.once(image_id(image), embed)
 
-    async def decompose(self, brief: str) -> Decomposition:
-        response = await self._propose(DecomposeRequest(brief=brief))
-        return Decomposition(checks=response.checks, noun_phrases=response.noun_phrases)
+    async def extract_spec(self, brief: str) -> Spec:
+        spec: Spec = (await self._propose(ExtractSpecRequest(brief=brief))).spec
+        return spec
+
+    async def detect(self, reference: bytes) -> list[Thing]:
+        return list((await self._propose(DetectRequest(references=[reference]))).things)
 
     async def rewrite(self, request: RewriteRequest) -> list[str]:
         return list((await self._propose(request)).prompts)

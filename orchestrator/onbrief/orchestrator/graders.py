@@ -2,14 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from onbrief.rpc.limits import MAX_CHECKS
 from onbrief.v1.common_pb2 import CheckScore, Score
 from onbrief.v1.embedder_pb2 import EmbedRequest
-from onbrief.v1.proposer_pb2 import DecomposeRequest
 from onbrief.v1.run_pb2 import Decomposition
 
 from .calls import Calls
@@ -17,13 +16,12 @@ from .image_store import image_id
 from .ledger import Amount, Reservation
 from .likeness.panel import Panel
 from .plan import Plan, Rubric
+from .reading import reading_cost
 from .scorers.base import Brief
 from .single_flight import SingleFlight
 
 # In a duel, a lead of 0.1 in the brief's score multiplies the odds by e.
 SCENE_SHARPNESS = 10
-
-Decompose = Callable[[str], Awaitable[Decomposition]]
 
 
 class BriefGrader:
@@ -47,21 +45,18 @@ class BriefGrader:
         return Counter()
 
     async def quote(self) -> Amount:
-        """The most that `prepare` could spend."""
-        texts = MAX_CHECKS + 1 if self._rubric.needs_decomposing else 1
-        amount = Counter(embeddings=texts * self.cost["embeddings"])
-        if self._rubric.needs_decomposing:
-            amount += await self._calls.quote(DecomposeRequest(brief=self._rubric.brief.text))
-        return amount
+        """The most that reading the brief and `prepare` could spend."""
+        texts = MAX_CHECKS + 1 if self._rubric.needs_spec else 1
+        embedding = Counter(embeddings=texts * self.cost["embeddings"])
+        return embedding + await reading_cost(self._rubric, self._calls)
 
-    async def prepare(self, decompose: Decompose) -> None:
-        """Does, once, the work that depends on the brief alone."""
+    async def prepare(self, parts: Decomposition | None) -> None:
+        """Does, once, the work that depends on the brief alone. `parts` is its reading, if any."""
         brief = self._rubric.brief
-        if self._rubric.needs_decomposing:
-            parts = await decompose(brief.text)
-            brief = Brief(brief.text, parts.checks, parts.noun_phrases)
-        revisions = (self._calls.models[viewer].revision for viewer in self._rubric.scorer.viewers)
-        self._scorer = self._rubric.scorer(brief, tuple(revisions))
+        if parts:
+            phrases = parts.noun_phrases if self._rubric.needs_spec else ()
+            brief = Brief(parts.description or brief.text, brief.checks or parts.checks, phrases)
+        self._scorer = self._rubric.scorer(brief)
         self._texts = np.empty(0)
         if texts := self._scorer.texts():
             rows, response = await self._calls.embed(EmbedRequest(texts=texts))
@@ -115,10 +110,10 @@ class ReferenceGrader:
         own = self._panel.quote(len(self._references))
         return own + await self._scene.quote() if self._scene else own
 
-    async def prepare(self, decompose: Decompose) -> None:
+    async def prepare(self, parts: Decomposition | None) -> None:
         await self._panel.prepare(self._seconds)
         if self._scene:
-            await self._scene.prepare(decompose)
+            await self._scene.prepare(parts)
 
     async def score(self, image: bytes, reservation: Reservation | None = None) -> Score:
         likeness = await self._proxy_scores.once(
@@ -128,7 +123,10 @@ class ReferenceGrader:
         if not self._scene:
             return Score(score=likeness, checks=checks)
         scene = await self._scene.score(image, reservation)
-        return Score(score=(likeness + scene.score) / 2, checks=[*checks, *scene.checks])
+        both = Score(checks=checks)
+        both.MergeFrom(scene)
+        both.score = (likeness + scene.score) / 2
+        return both
 
     async def rate(self, image: bytes, reference: int) -> float:
         rating = await self._panel.rate([self._references[reference]], image)

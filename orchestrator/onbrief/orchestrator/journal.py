@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from onbrief.v1.run_pb2 import Event, Image, Rejection, Run, Usage
+from onbrief.v1.run_pb2 import Event, Image, Leader, Rejection, Run, Usage
 
 from .variants import Pool
 
@@ -24,21 +24,35 @@ def apply(run: Run, event: Event, top: int) -> None:
         case "captioned":
             run.prompt = run.start_prompt = event.captioned
         case "leader":
-            run.prompt = event.leader.prompt
+            _choose(run, event.leader)
+        case "decomposed":
+            if event.decomposed.HasField("spec"):
+                run.spec.CopyFrom(event.decomposed.spec)
+            if start := event.decomposed.start_prompt:
+                run.prompt = run.start_prompt = start
+        case "described" if not run.HasField("spec"):
+            run.spec.CopyFrom(event.described)
         case "note":
             run.notes.append(event.note)
         case "finished":
             if event.finished.images:
                 del run.images[:]
             run.MergeFrom(event.finished)
+            if event.finished.prompt:
+                _choose(run, event.finished)
     run.usage.CopyFrom(event.usage)
+
+
+def _choose(run: Run, chosen: Leader | Run) -> None:
+    run.prompt, run.negative_prompt = chosen.prompt, chosen.negative_prompt
+    run.tactics[:] = chosen.tactics
 
 
 def _offer(run: Run, image: Image, top: int) -> None:
     """An image without a score is listed only while none has one."""
     images = [*run.images, image]
     scored = [candidate for candidate in images if candidate.HasField("score")]
-    ranked = sorted(scored, key=lambda best: (-best.score, best.id)) or images
+    ranked = sorted(scored, key=lambda best: (not best.passes, -best.score, best.id)) or images
     unique: dict[str, Image] = {}
     for candidate in ranked:
         unique.setdefault(candidate.id, candidate)
@@ -85,8 +99,11 @@ class Journal:
             if choice.shortfall:
                 self.note(choice.shortfall)
         elif self.pool.wanted and self.run.images:
-            outcome.images.append(self.run.images[0])
-            self.note("The run ended before any image was scored, so there are no variants.")
+            outcome.images.append(best := self.run.images[0])
+            why = "No image passed its checks"
+            if not best.HasField("score"):
+                why = "The run ended before any image was scored"
+            self.note(f"{why}, so there are no variants. This is the best image that there is.")
         self.record(Event(finished=outcome))
 
     def snapshot(self) -> Run:

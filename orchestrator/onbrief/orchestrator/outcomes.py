@@ -51,11 +51,15 @@ def opening(run_id: str, plan: Plan, calls: Calls) -> Run:
 
 def unmeasured(run: Run) -> Run:
     """The prompt and verdict of a run that ends as it stands."""
-    best_image = run.images[0].prompt if run.images else run.start_prompt
-    prompt = run.prompt if run.images and run.goal != Goal.GOAL_IMAGES else best_image
-    is_start = prompt == run.start_prompt
-    verdict = Verdict.VERDICT_KEPT_START if is_start else Verdict.VERDICT_UNVERIFIED
-    return Run(prompt=prompt, verdict=verdict)
+    chosen = Run(prompt=run.start_prompt)
+    if run.images and run.goal == Goal.GOAL_IMAGES:
+        best = run.images[0]
+        chosen = Run(prompt=best.prompt, negative_prompt=best.negative_prompt, tactics=best.tactics)
+    elif run.images:
+        chosen = Run(prompt=run.prompt, negative_prompt=run.negative_prompt, tactics=run.tactics)
+    is_start = chosen.prompt == run.start_prompt and not chosen.negative_prompt
+    chosen.verdict = Verdict.VERDICT_KEPT_START if is_start else Verdict.VERDICT_UNVERIFIED
+    return chosen
 
 
 def out_of_time(calls: Calls) -> OnbriefError:

@@ -5,13 +5,14 @@ import secrets
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from onbrief.english.quotes import quotations_in, unquoted
 from onbrief.rpc import limits
 from onbrief.rpc.errors import invalid
 from onbrief.rpc.sizes import Size, parse_size
 from onbrief.services.profile import REWRITER, VISION, Profile
 from onbrief.v1.common_pb2 import Addition
 from onbrief.v1.optimizer_pb2 import CompareRequest, OptimizeRequest, ScoreRequest, SearchSettings
-from onbrief.v1.run_pb2 import Budget, Goal
+from onbrief.v1.run_pb2 import Budget, Decomposition, Goal
 
 from .budgets import settle_budget
 from .likeness.jurors import JURORS
@@ -19,8 +20,11 @@ from .rules.book import Rulebook
 from .scorers import DEFAULT_SCORER, SCORERS
 from .scorers.auto import Auto, JudgeOnlyAuto
 from .scorers.base import Brief, Scorer
+from .specs import decompose, require_something_to_see
 from .strategies import FOR_BRIEFS, FOR_REFERENCES
 from .strategies.base import Settings, Strategy
+from .tactics import Tactic
+from .tactics.custom import with_custom
 
 DEFAULT_TOP = 4
 SETTING_RANGES = {
@@ -46,14 +50,26 @@ class Rubric:
     brief: Brief
     scorer_name: str
     scorer: type[Scorer]
+    # What follows from the caller's own spec.
+    given: Decomposition | None = None
+    # Whether the search could use a spec, even if the scorer needs none.
+    wants_spec: bool = False
 
     @property
-    def needs_decomposing(self) -> bool:
+    def needs_spec(self) -> bool:
         return self.scorer.uses_noun_phrases or (self.scorer.uses_checks and not self.brief.checks)
 
     @property
+    def can_go_unread(self) -> bool:
+        return not self.needs_spec and len(self.brief.text) <= limits.MAX_TEXT_CHARACTERS
+
+    @property
+    def reads_brief(self) -> bool:
+        return not self.given and (self.wants_spec or not self.can_go_unread)
+
+    @property
     def roles(self) -> tuple[str, ...]:
-        return (*self.scorer.viewers, *["proposer"] * self.needs_decomposing)
+        return (*self.scorer.viewers, *["proposer"] * self.reads_brief)
 
 
 @dataclass(frozen=True)
@@ -76,8 +92,11 @@ class Plan:
     rubric: Rubric | None
     references: Sequence[bytes]
     judging: Judging | None
-    # Empty where the references are to be captioned.
+    # Empty where the references are to be captioned, or the brief is too long to be a prompt.
     start: str
+    # Whether the start is yet to be settled by reading the brief.
+    starts_from_brief: bool
+    tactics: Sequence[Tactic]
     strategy_name: str
     settings: Settings
     # Whether images_per_rewrite is a default, which may shrink to fit the budget.
@@ -111,8 +130,9 @@ class Plan:
         needed = ["generator"]
         for part in (self.rubric, self.judging):
             needed += part.roles if part else ()
-        if self.strategy.rewrites or not self.start:
+        if self.strategy.rewrites or (self.references and not self.start):
             needed.append("proposer" + VISION * bool(self.references))
+        needed += ["proposer"] * bool(self.references and self.tactics)
         needed += ["proposer" + REWRITER] * self.strategy.uses_rewriter
         needed += ["embedder"] * (self.strategy.compares_texts or self.embeds_images)
         rules = self.rules.rules
@@ -156,11 +176,12 @@ def plan_run(
 ) -> Plan:
     """`seconds_left` is the caller's own gRPC deadline, and `limit` its tenant's on any run."""
     references = list(request.references)
-    if references and not request.brief and (request.checks or request.scorer not in ("", "auto")):
+    has_brief = bool(request.brief) or request.HasField("spec")
+    if references and not has_brief and (request.checks or request.scorer not in ("", "auto")):
         raise invalid("a scorer and checks are for a brief; give one, or leave them out")
     if request.judge not in ("", "auto") and not references:
         raise invalid("a choice of judge is for references; for a brief, choose a scorer")
-    rubric = plan_scoring(request, profile) if request.brief or not references else None
+    rubric = plan_scoring(request, profile) if has_brief or not references else None
     if request.start_prompt:
         limits.require_text("the start prompt", request.start_prompt)
     limits.require_labels(request.labels)
@@ -170,20 +191,30 @@ def plan_run(
     kind = "reference strategy" if references else "strategy"
     strategy_name = _choose(kind, request.strategy or next(iter(strategies)), strategies)
     safety_by, sees = _safety_by(profile), not profile.embedder.base_url
-    rules = Rulebook(request.rules, request.brief, profile.safety)
+    lettering = [*map(unquoted, quotations_in(request.brief))]
+    lettering += [each.text for each in request.spec.lettering]
+    rules = Rulebook(request.rules, lettering, profile.safety)
     rules.require_safe("the brief", request.brief)
-    given = request.start_prompt.strip() or ("" if references else request.brief.strip())
+    if rubric and rubric.given:
+        rules.require_safe("the spec", rubric.given.description)
+    given = request.start_prompt.strip() or ("" if references else _first_wording(rubric))
     start = given and rules.first_prompt("the start prompt", given)
+    strategy = strategies[strategy_name]
+    if rubric:
+        rubric = replace(rubric, wants_spec=strategy.rewrites)
     top, variants = images_listed(request)
-    defaults = strategies[strategy_name].defaults
+    defaults = strategy.defaults
     if variants:
         # Like prompts on one seed draw one picture.
         defaults = replace(defaults, free_seeds=True)
+    uses_tactics = strategy.uses_tactics and not request.settings.no_tactics
     return Plan(
         rubric=rubric,
         references=references,
         judging=plan_judging(request, profile) if references else None,
         start=start,
+        starts_from_brief=not (request.start_prompt or references or request.HasField("spec")),
+        tactics=with_custom(profile.tactics) if uses_tactics else (),
         strategy_name=strategy_name,
         settings=_settings(request.settings, defaults),
         flexible=not request.settings.HasField("images_per_rewrite"),
@@ -202,6 +233,12 @@ def plan_run(
     )
 
 
+def _first_wording(rubric: Rubric | None) -> str:
+    assert rubric
+    text = rubric.given.description if rubric.given else rubric.brief.text
+    return text if len(text) <= limits.MAX_TEXT_CHARACTERS else ""
+
+
 def images_listed(request: OptimizeRequest) -> tuple[int, int]:
     """How many of the best, and how many variants in their place."""
     for name in ("top", "variants"):
@@ -211,7 +248,11 @@ def images_listed(request: OptimizeRequest) -> tuple[int, int]:
 
 
 def plan_scoring(request: OptimizeRequest | ScoreRequest, profile: Profile) -> Rubric:
-    limits.require_text("the brief", request.brief)
+    given = None
+    if request.HasField("spec"):
+        require_something_to_see(given := decompose(request.spec))
+    if request.brief or not given:
+        limits.require_text("the brief", request.brief, limits.MAX_BRIEF_CHARACTERS)
     name = _choose("scorer", request.scorer or DEFAULT_SCORER, SCORERS)
     limits.require_range("the number of checks", len(request.checks), 0, limits.MAX_CHECKS)
     for number, check in enumerate(request.checks, 1):
@@ -225,7 +266,7 @@ def plan_scoring(request: OptimizeRequest | ScoreRequest, profile: Profile) -> R
     if name not in scorers_for(profile):
         raise invalid(f"the scorer {name} needs an embedder that sees images; use auto or dsg")
     scorer = JudgeOnlyAuto if profile.embedder.base_url and SCORERS[name] is Auto else SCORERS[name]
-    return Rubric(Brief(request.brief.strip(), list(request.checks)), name, scorer)
+    return Rubric(Brief(request.brief.strip(), list(request.checks)), name, scorer, given)
 
 
 def scorers_for(profile: Profile) -> list[str]:

@@ -4,13 +4,12 @@ import math
 from typing import Any
 
 from onbrief.rpc.errors import OnbriefError, Reason
-from onbrief.rpc.limits import MAX_CHECKS
 from onbrief.services.images import require_readable
 from onbrief.v1.common_pb2 import Description
 from onbrief.v1.embedder_pb2 import EmbedResponse
 from onbrief.v1.generator_pb2 import GenerateResponse
 from onbrief.v1.judge_pb2 import AnswerResponse, DuelResponse, RateResponse, ReadResponse
-from onbrief.v1.proposer_pb2 import CaptionResponse, DecomposeResponse
+from onbrief.v1.proposer_pb2 import CaptionResponse, ExtractSpecResponse
 
 
 def require_sound(service: str, request: Any, reply: Any) -> None:
@@ -50,10 +49,11 @@ def _answers(request: Any, reply: Any) -> bool:
             return (
                 len(rows) == len(request.texts) + len(request.images)
                 and len(set(map(len, rows))) <= 1
+                and len(reply.palettes) == len(request.images) * request.for_likeness
                 and all(abs(math.hypot(*row) - 1) < 0.01 for row in rows)
             )
-        case DecomposeResponse():
-            return 0 < len(reply.checks) <= MAX_CHECKS and bool(reply.noun_phrases)
+        case ExtractSpecResponse():
+            return bool(reply.spec.language)
         case CaptionResponse():
             return bool(reply.prompt)
     return True

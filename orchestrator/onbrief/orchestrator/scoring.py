@@ -14,6 +14,7 @@ from .graders import BriefGrader
 from .intake import numbered, take_in
 from .likeness.panel import Panel
 from .plan import Rubric, plan_judging
+from .reading import read_rubric
 
 
 async def score_images(
@@ -23,7 +24,7 @@ async def score_images(
     images = await take_in(numbered("image", files))
     grader = BriefGrader(rubric, calls)
     await calls.pin_models(rubric.roles)
-    await grader.prepare(calls.decompose)
+    await grader.prepare(await read_rubric(rubric, calls))
     slots = asyncio.Semaphore(profile.orchestrator.concurrency)
 
     async def score(image: bytes) -> Score:

@@ -31,8 +31,10 @@ from .inline import InlineRuns
 from .ledger import BudgetExceeded, unit_prices
 from .mesh import GrpcMesh
 from .plan import plan_run, plan_scoring, scorers_for
+from .reading import read_brief
 from .scoring import compare_images, score_images
 from .storage import reading, replicas
+from .tactics.custom import with_custom
 from .tenants import Tenant, Tenants
 
 DEFAULT_PAGE_SIZE = 50
@@ -53,6 +55,8 @@ class Orchestrator(Service, optimizer_pb2_grpc.OptimizerServiceServicer):
     ) -> None:
         super().__init__(profile.orchestrator.capacity)
         self._profile = profile
+        # A mistake in the profile's tactics stops the server from starting, and not each run.
+        with_custom(profile.tactics)
         # A command's own orchestrator has one caller, who is its owner.
         tenants = profile.orchestrator.tenants if is_replica else None
         self._tenants = Tenants(tenants, has_prices=profile.prices != Prices())
@@ -152,6 +156,13 @@ class Orchestrator(Service, optimizer_pb2_grpc.OptimizerServiceServicer):
 
     async def GetImage(self, request: pb.GetImageRequest, context: object) -> Image:
         return await self._archive.image(TENANT.get(), request.run_id, request.id)
+
+    async def ReadBrief(
+        self, request: pb.ReadBriefRequest, context: object
+    ) -> pb.ReadBriefResponse:
+        limits.require_text("the brief", request.brief, limits.MAX_BRIEF_CHARACTERS)
+        async with self._charged() as calls:
+            return await read_brief(request.brief.strip(), calls)
 
     async def Score(self, request: pb.ScoreRequest, context: object) -> pb.ScoreResponse:
         rubric = plan_scoring(request, self._profile)

@@ -8,6 +8,7 @@ from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.v1.common_pb2 import CheckScore, Score
 
 from ..calls import Calls
+from ..domain.candidate import Candidate
 from ..examiners import Examiners
 from ..ledger import Amount, BudgetExceeded, times
 from ..plan import Plan
@@ -17,6 +18,7 @@ from .executor import caption_request, rewrite_request
 
 # Stands in for a caption that is yet to be written.
 LIKELY_CAPTION = "word " * 80
+LIKELY_DESCRIPTION_CHARACTERS = 600
 
 
 class BudgetSplit(NamedTuple):
@@ -32,8 +34,8 @@ async def split_budget(plan: Plan, calls: Calls, examiners: Examiners) -> Budget
     ledger, each = calls.ledger, plan.settings.images_per_rewrite
     rewrite_cost = await _rewrite_cost(plan, calls)
     overhead = rewrite_cost + await examiners.quote()
-    if not plan.start:
-        overhead += await calls.quote(caption_request(plan))
+    if plan.references and not plan.start:
+        overhead += await calls.quote(caption_request(plan, _likely_description(plan)))
     # The least that is a search: the start prompt against one rewrite.
     least = times(examiners.seed_cost, 1 if plan.flexible else each)
     try:
@@ -62,15 +64,24 @@ async def split_budget(plan: Plan, calls: Calls, examiners: Examiners) -> Budget
 async def _rewrite_cost(plan: Plan, calls: Calls) -> Amount:
     if not plan.strategy.rewrites:
         return Counter()
-    start, count = plan.start or LIKELY_CAPTION, plan.settings.rewrites_per_round
-    first = Rewrite([RankedCandidate(start, _likely_score(plan))], count)
+    description, count = _likely_description(plan), plan.settings.rewrites_per_round
+    start = (description if plan.starts_from_brief else plan.start) or LIKELY_CAPTION
+    first = Rewrite([RankedCandidate(Candidate(start), _likely_score(plan))], count)
     texts = Counter(embeddings=(count + 2) * plan.strategy.compares_texts)
-    return texts + await calls.quote(rewrite_request(plan, start, first))
+    return texts + await calls.quote(rewrite_request(plan, start, description, first))
+
+
+def _likely_description(plan: Plan) -> str:
+    """Stands in for the brief in plain words, which are not known until it has been read."""
+    if plan.rubric and plan.rubric.given:
+        return plan.rubric.given.description
+    return plan.brief[:LIKELY_DESCRIPTION_CHARACTERS]
 
 
 def _likely_score(plan: Plan) -> Score:
     """The first round's, before the checks are known: generously, one for every word."""
     given = [check.question for check in plan.rubric.brief.checks] if plan.rubric else []
-    questions = given or [f"Is there {word} in the picture?" for word in plan.brief.split()]
-    checks = [CheckScore(question=text, probability=1) for text in [plan.brief, *questions]]
+    description = _likely_description(plan)
+    questions = given or [f"Is there {word} in the picture?" for word in description.split()]
+    checks = [CheckScore(question=text, probability=1) for text in [description, *questions]]
     return Score(score=1, checks=checks)

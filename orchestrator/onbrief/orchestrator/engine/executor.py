@@ -15,22 +15,29 @@ from onbrief.v1.proposer_pb2 import (
 from onbrief.v1.run_pb2 import Event, Rejection, Round
 
 from ..calls import Calls
+from ..domain.candidate import Candidate
+from ..domain.spec import Spec
 from ..examiners import Examiners
 from ..image_store import ImageStore
 from ..journal import Journal
 from ..ledger import times
 from ..plan import Plan
+from ..reading import read_references
+from ..specs import spec_from
 from ..strategies.work import (
     UNSCORED,
     Caption,
     Critique,
     Duel,
     Rating,
+    ReadBrief,
+    ReadReferences,
     Rewrite,
     TextSimilarity,
     Trial,
     Work,
 )
+from .preparation import Preparation
 from .replay import ReplayCache
 from .sampler import ImageSampler, Sample
 from .throughput import ThroughputEstimator
@@ -39,27 +46,28 @@ from .throughput import ThroughputEstimator
 Seeds = Callable[[int], int]
 
 
-def caption_request(plan: Plan) -> CaptionRequest:
-    return CaptionRequest(references=plan.references, brief=plan.rules.cleaned(plan.brief))
+def caption_request(plan: Plan, description: str) -> CaptionRequest:
+    """`description` is the brief in plain words, here and below."""
+    return CaptionRequest(references=plan.references, brief=plan.rules.cleaned(description))
 
 
 def history_of(work: Rewrite) -> list[ScoredPrompt]:
     return [
-        ScoredPrompt(prompt=prompt, score=None if score is UNSCORED else score)
-        for prompt, score in work.history
+        ScoredPrompt(prompt=candidate.prompt, score=None if score is UNSCORED else score)
+        for candidate, score in work.history
     ]
 
 
-def _brief_to_rewrite(plan: Plan, start: str) -> str:
+def _brief_to_rewrite(plan: Plan, start: str, description: str) -> str:
     # A strategy that rewrites once rewrites where the caller said to begin.
     if plan.strategy.uses_rewriter:
         return start
-    return plan.rules.cleaned(plan.brief) or ("" if plan.references else start)
+    return plan.rules.cleaned(description) or ("" if plan.references else start)
 
 
-def rewrite_request(plan: Plan, start: str, work: Rewrite) -> RewriteRequest:
+def rewrite_request(plan: Plan, start: str, description: str, work: Rewrite) -> RewriteRequest:
     return RewriteRequest(
-        brief=_brief_to_rewrite(plan, start),
+        brief=_brief_to_rewrite(plan, start, description),
         history=history_of(work),
         count=work.count,
         temperature=plan.settings.temperature,
@@ -67,7 +75,6 @@ def rewrite_request(plan: Plan, start: str, work: Rewrite) -> RewriteRequest:
         references=plan.references,
         caption=start if plan.references else "",
         feedback=work.feedback,
-        screened=work.screened,
         one_pass=plan.strategy.uses_rewriter,
     )
 
@@ -82,17 +89,20 @@ class WorkExecutor:
         replay: ReplayCache,
         image_store: ImageStore,
     ) -> None:
-        self.sampler = ImageSampler(plan, calls, examiners, journal, replay, image_store)
+        self.preparation = Preparation(plan, calls, examiners, journal, replay)
+        self.sampler = ImageSampler(
+            plan, calls, examiners, journal, replay, image_store, self.preparation
+        )
         self.rewrite_throughput = ThroughputEstimator()
         self._plan, self._calls, self._examiners = plan, calls, examiners
         self._journal, self._replay = journal, replay
-        self._asked, self._answered = count(1), count(len(replay.rounds) + 1)
+        self._answered = count(len(replay.rounds) + 1)
 
     async def do(self, work: Work[Any], seeds: Seeds) -> object:
         """None where an image that it needs could not be drawn."""
 
         async def sample_of(trial: Trial) -> Sample | None:
-            return await self.sampler.sample_of(trial.prompt, seeds(trial.seed_number))
+            return await self.sampler.sample_of(trial.candidate, seeds(trial.seed_number))
 
         match work:
             case Trial():
@@ -111,34 +121,52 @@ class WorkExecutor:
             case Critique():
                 return await self._critique(work)
             case TextSimilarity():
-                rows, _ = await self._calls.embed(EmbedRequest(texts=[work.anchor, *work.prompts]))
+                texts = [each.prompt for each in (work.anchor, *work.candidates)]
+                rows, _ = await self._calls.embed(EmbedRequest(texts=texts))
                 return (rows[1:] @ rows[0]).tolist()
+            case ReadBrief():
+                return await self.preparation.brief_read.wait()
+            case ReadReferences():
+                return await self._read_references()
             case Caption():
-                caption = await self._calls.caption(caption_request(self._plan))
+                request = caption_request(self._plan, self.preparation.description)
+                caption = await self._calls.caption(request)
                 caption = self._plan.rules.first_prompt("the references' caption", caption)
                 self._journal.record(Event(captioned=caption))
                 return caption
         raise TypeError(work)
 
-    async def _rewrite(self, work: Rewrite, attempt: Sample | None) -> list[str]:
-        number = next(self._asked)
-        if self._replay.rounds:
-            return list(self._replay.rounds.popleft().prompts)
+    async def _rewrite(self, work: Rewrite, attempt: Sample | None) -> list[Candidate]:
+        answer = self._replay.rounds.get(work.id) or await self._new_round(work, attempt)
+        parent = work.history[-1].candidate if work.history else None
+        return [Candidate(prompt, parent=parent) for prompt in answer.prompts]
+
+    async def _new_round(self, work: Rewrite, attempt: Sample | None) -> Round:
         # Prompts are worth no tokens unless at least one of them can be tried.
         one_candidate = times(self._examiners.trial_cost, self._plan.settings.images_per_rewrite)
         with self._calls.ledger.reserve(one_candidate):
             start = self._journal.run.start_prompt
-            request = rewrite_request(self._plan, start, work)
-            request.seed = self._plan.search_seed(number)
+            request = rewrite_request(self._plan, start, self.preparation.description, work)
+            request.seed = self._plan.search_seed(work.number)
             if attempt:
                 request.history[-1].image = await self.sampler.file_of(attempt)
             with self.rewrite_throughput.working(), self.sampler.trial_throughput.disturbed():
                 prompts = self._allowed(await self._calls.rewrite(request))
         self.rewrite_throughput.count(1)
-        parent = work.history[-1].prompt if work.history else self._plan.brief or start
+        parent = work.history[-1].candidate.prompt if work.history else request.brief or start
         answer = Round(number=next(self._answered), prompts=prompts, parent=parent)
-        self._journal.record(Event(round=answer))
-        return prompts
+        self._journal.record(Event(round=answer, work_id=work.id))
+        return answer
+
+    async def _read_references(self) -> Spec | None:
+        if not (spec := self._replay.references_spec):
+            with self.sampler.trial_throughput.disturbed():
+                spec = await read_references(
+                    self._plan, self._journal.run.start_prompt, self._calls
+                )
+            if spec:
+                self._journal.record(Event(described=spec))
+        return spec and spec_from(spec)
 
     def _allowed(self, prompts: list[str]) -> list[str]:
         allowed = []
@@ -150,18 +178,18 @@ class WorkExecutor:
         return allowed
 
     async def _critique(self, work: Critique) -> str:
-        if self._replay.critiques:
-            return self._replay.critiques.popleft()
+        if work.id in self._replay.critiques:
+            return self._replay.critiques[work.id]
         request = CritiqueRequest(
             references=self._plan.references,
-            leader=work.leader,
-            losers=work.losers,
-            hard_pairs=[PromptPair(first=a, second=b) for a, b in work.hard_pairs],
+            leader=work.leader.prompt,
+            losers=[each.prompt for each in work.losers],
+            hard_pairs=[PromptPair(first=a.prompt, second=b.prompt) for a, b in work.hard_pairs],
         )
         with (
             self._calls.ledger.reserve(self._examiners.trial_cost),
             self.sampler.trial_throughput.disturbed(),
         ):
             feedback = await self._calls.critique(request)
-        self._journal.record(Event(critique=feedback))
+        self._journal.record(Event(critique=feedback, work_id=work.id))
         return feedback

@@ -3,19 +3,20 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
-from itertools import chain
-from typing import Any, Self
+from itertools import chain, islice
+from typing import Self
 
 import structlog
 
 from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.services.profile import Profile
-from onbrief.v1.common_pb2 import Score
+from onbrief.v1.common_pb2 import Ability, Score
 from onbrief.v1.run_pb2 import Event, Goal, Leader, Measurement, Run, StopReason, Verdict
 
 from ..calls import Calls
+from ..domain.candidate import Candidate
 from ..examiners import Examiners
 from ..image_store import ImageStore
 from ..intake import take_in_files
@@ -24,11 +25,14 @@ from ..ledger import BudgetExceeded, times
 from ..mesh import Mesh
 from ..outcomes import conclude, opening, out_of_time, unmeasured
 from ..plan import Plan
+from ..specs import looks_like_caption
 from ..strategies.base import UNLIMITED, Search, Stop, Strategy, price_of
-from ..strategies.work import Caption, RankedCandidate, Work
+from ..strategies.work import RankedCandidate, Trial
+from ..tactics import Slot, Tactic
 from . import measurement
 from .budget_split import BudgetSplit, split_budget
 from .executor import WorkExecutor
+from .opening import Opening
 from .replay import ReplayCache
 from .scheduler import Scheduler, limit_reached
 
@@ -85,6 +89,7 @@ class RunEngine:
         self._deadline = calls.started + (_usable(plan.seconds) if plan.seconds else math.inf)
         executor = WorkExecutor(plan, calls, examiners, self.journal, replay, image_store)
         self._sampler, self._rewrite_throughput = executor.sampler, executor.rewrite_throughput
+        self._preparation = executor.preparation
         self._strategy: Strategy | None = None
         self._leader = next(
             (e.leader for e in reversed(replay.events) if e.leader.prompt), Leader()
@@ -92,8 +97,8 @@ class RunEngine:
         self._scheduler = Scheduler(executor, self.journal, concurrency, self._announce_leader)
 
     @property
-    def _start(self) -> str:
-        return self.journal.run.start_prompt
+    def _start(self) -> Candidate:
+        return Candidate(self.journal.run.start_prompt)
 
     def begin(self) -> None:
         """Writes the first events, once whoever wants them is listening to the journal."""
@@ -120,7 +125,7 @@ class RunEngine:
             )
             outcome = Run(
                 stop_reason=StopReason.STOP_REASON_ERROR,
-                prompt=self._start,
+                prompt=self._start.prompt,
                 verdict=Verdict.VERDICT_KEPT_START,
             )
         for why, count in self._sampler.dropped.items():
@@ -131,14 +136,24 @@ class RunEngine:
         plan, drive = self.plan, self._scheduler.drive
         seed_cost = self._examiners.seed_cost
         self._seeds = int(min(self._seeds, max(self._ledger.remaining(seed_cost), 0)))
+        needs_caption = bool(plan.references) and not self._start.prompt
         with self._ledger.reserve(times(seed_cost, self._seeds)):
-            if not self._start:
-                stop = await drive(_Captioning(), plan.search_seed, self._search_ends)
-                if not self._start:
+            async with self._scheduler.ahead_of_need(self._early_trials(), plan.search_seed):
+                stop = await drive(Opening(needs_caption), plan.search_seed, self._search_ends)
+                if stop != StopReason.STOP_REASON_COMPLETED:
                     return stop
-            self._strategy = plan.strategy(self._terms())
-            stop = await drive(self._strategy, plan.search_seed, self._search_ends)
+                self._strategy = plan.strategy(self._terms())
+                stop = await drive(self._strategy, plan.search_seed, self._search_ends)
             return self._limit_behind(stop)
+
+    def _early_trials(self) -> list[Trial]:
+        """Under a deadline, a start that is safe to draw does not wait for the brief to be read.
+
+        Every strategy begins with that same trial, and then has it for nothing.
+        """
+        plan = self.plan
+        is_safe = not plan.starts_from_brief or looks_like_caption(plan.brief)
+        return [Trial(self._start, 0)] if plan.seconds and is_safe and self._start.prompt else []
 
     def _limit_behind(self, stop: Stop) -> Stop:
         """A strategy that fits its last round to the budget ends without ever being refused."""
@@ -165,7 +180,14 @@ class RunEngine:
             ),
             duel_price=price_of("duel", ledger.exchange_rate(duel, trial)) if duel else None,
             duels_remaining=int(min(ledger.remaining(duel), UNLIMITED)),
+            spec=self._preparation.spec,
+            tactics=self._usable_tactics(),
+            obeying_rules=plan.rules.obeyed,
         )
+
+    def _usable_tactics(self) -> list[Tactic]:
+        steers = Ability.ABILITY_NEGATIVE_PROMPT in self.calls.abilities["generator"]
+        return [each for each in self.plan.tactics if steers or each.slot is not Slot.NEGATIVE]
 
     def _rewrite_price(self, in_budget: float) -> float:
         """Its time counts too, if the deadline is what will end the search."""
@@ -184,23 +206,31 @@ class RunEngine:
             outcome.MergeFrom(unmeasured(self.journal.run))
             return
         start, challenger = self._start, self._challenger()
-        favourite = next((standing.prompt for standing in self._ranking()), start)
+        favourite = next((each.candidate for each in self._ranking()), start)
         if outcome.stop_reason == StopReason.STOP_REASON_TARGET_REACHED and favourite == start:
             challenger = None
         # Once a measurement is announced it stands, whichever replica finishes it.
         measuring = self._replay.measurement
         seeds = self._seeds_that_fit(self._deadline - time.monotonic())
         if not measuring and challenger and seeds and not self._scheduler.halted:
-            measuring = Measurement(challenger=challenger, seeds=seeds, after=outcome.stop_reason)
+            measuring = Measurement(
+                challenger=challenger.prompt,
+                negative_prompt=challenger.negative_prompt,
+                tactics=challenger.tactics,
+                seeds=seeds,
+                after=outcome.stop_reason,
+            )
             self.journal.record(Event(measuring=measuring))
         if not (measuring and await self._measure(measuring, outcome)):
-            outcome.prompt = favourite
+            _return(favourite, outcome)
             is_open = challenger or measuring
             outcome.verdict = Verdict.VERDICT_UNVERIFIED if is_open else Verdict.VERDICT_KEPT_START
 
     async def _measure(self, measuring: Measurement, outcome: Run) -> bool:
         """Whether enough was measured to give a gain."""
-        start, challenger, seed = self._start, measuring.challenger, self.plan.fresh_seed
+        start, seed = self._start, self.plan.fresh_seed
+        tactics = tuple(measuring.tactics)
+        challenger = Candidate(measuring.challenger, measuring.negative_prompt, tactics)
         kind = measurement.DuelComparison if self.plan.references else measurement.Comparison
         comparison = kind(start, challenger, measuring.seeds)
         ended = await self._scheduler.drive(comparison, seed, lambda: self._deadline)
@@ -210,24 +240,23 @@ class RunEngine:
             return False
         samples = self._sampler.samples.known
         for number in range(measurement.SHOWN):
-            before, after = (samples.get((prompt, seed(number))) for prompt in (start, challenger))
+            before, after = (samples.get((each, seed(number))) for each in (start, challenger))
             if before and after:
                 measured.pairs.add(before=before.image, after=after.image)
         outcome.gain.CopyFrom(measured)
         outcome.verdict = measurement.verdict_on(measured)
-        outcome.prompt = start if outcome.verdict == Verdict.VERDICT_KEPT_START else challenger
+        _return(start if outcome.verdict == Verdict.VERDICT_KEPT_START else challenger, outcome)
         return True
 
     def _ranking(self) -> Iterable[RankedCandidate]:
         own = self._strategy.ranking() if self._strategy else ()
-        if self._replay.is_replaying and self._leader.prompt:
-            return chain(
-                [RankedCandidate(self._leader.prompt, Score(score=self._leader.score))], own
-            )
+        if self._replay.is_replaying and (leader := self._leader).prompt:
+            candidate = Candidate(leader.prompt, leader.negative_prompt, tuple(leader.tactics))
+            return chain([RankedCandidate(candidate, Score(score=leader.score))], own)
         return own
 
-    def _challenger(self) -> str | None:
-        return next((s.prompt for s in self._ranking() if s.prompt != self._start), None)
+    def _challenger(self) -> Candidate | None:
+        return next((c for c, _ in self._ranking() if c != self._start), None)
 
     def _remaining(self) -> int:
         # While it catches up, the strategy is told what it was told the first time.
@@ -251,25 +280,21 @@ class RunEngine:
         return next((n for n in counts if self._sampler.seconds_to_measure(n) <= seconds), 0)
 
     def _announce_leader(self) -> None:
-        best = next(iter(self._ranking()), None)
-        if best and (leader := Leader(prompt=best.prompt, score=best.score.score)) != self._leader:
-            self._leader = leader
-            self.journal.record(Event(leader=leader))
+        for candidate, score in islice(self._ranking(), 1):
+            leader = Leader(
+                prompt=candidate.prompt,
+                negative_prompt=candidate.negative_prompt,
+                tactics=candidate.tactics,
+                score=score.score,
+            )
+            if leader != self._leader:
+                self._leader = leader
+                self.journal.record(Event(leader=leader))
 
 
-class _Captioning:
-    """Asks for a caption until there is one."""
-
-    _asked = _answered = False
-
-    def ask(self) -> Sequence[Work[Any]] | Stop:
-        if self._answered:
-            return StopReason.STOP_REASON_COMPLETED
-        work, self._asked = [] if self._asked else [Caption()], True
-        return work
-
-    def tell(self, work: Work[Any], result: Any) -> None:
-        self._asked, self._answered = False, result is not None
+def _return(chosen: Candidate, outcome: Run) -> None:
+    outcome.prompt, outcome.negative_prompt = chosen.prompt, chosen.negative_prompt
+    outcome.tactics.extend(chosen.tactics)
 
 
 def _usable(seconds: float) -> float:

@@ -1,6 +1,5 @@
 """Draws, checks, scores and compares a run's images, each at most once, and writes it down."""
 
-import asyncio
 from collections import Counter
 from contextlib import AsyncExitStack
 from typing import NamedTuple
@@ -10,9 +9,10 @@ from onbrief.rpc.runs import UNCHECKED
 from onbrief.services.runtime import metrics
 from onbrief.v1.common_pb2 import Score
 from onbrief.v1.generator_pb2 import GenerateRequest
-from onbrief.v1.run_pb2 import Decomposition, Duel, Event, Image, Position, Rating, Rejection
+from onbrief.v1.run_pb2 import Duel, Event, Image, Position, Rating, Rejection
 
 from ..calls import Calls
+from ..domain.candidate import Candidate
 from ..examiners import Examiners
 from ..graders import ReferenceGrader
 from ..image_store import ImageStore, image_id
@@ -20,6 +20,7 @@ from ..journal import Journal
 from ..ledger import FREE, IMAGE, Reservation
 from ..plan import Plan
 from ..single_flight import SingleFlight
+from .preparation import Preparation
 from .replay import ReplayCache
 from .throughput import ThroughputEstimator
 
@@ -45,35 +46,28 @@ class ImageSampler:
         journal: Journal,
         replay: ReplayCache,
         image_store: ImageStore,
+        preparation: Preparation,
     ) -> None:
         self.trial_throughput, self.duel_throughput = ThroughputEstimator(), ThroughputEstimator()
         self.dropped = Counter[str]()
-        self.samples = SingleFlight[tuple[str, int], Sample | None]()
+        self.samples = SingleFlight[tuple[Candidate, int], Sample | None]()
         self._plan, self._calls, self._examiners = plan, calls, examiners
         self._journal, self._replay, self._image_store = journal, replay, image_store
-        # Drawing waits for neither, and checking not for the grader, whose proposer is slow. So
-        # even a short deadline yields an image.
-        self._gates_ready, self._grader_ready = asyncio.Event(), asyncio.Event()
+        self._preparation = preparation
         self._duels, self._ratings = SingleFlight(replay.duels), SingleFlight(replay.ratings)
         self._scored: set[str] = set()
         self._in_hand = Counter[str]()
-
-    async def prepare_gates(self) -> None:
-        await self._examiners.gates.prepare()
-        self._gates_ready.set()
-
-    async def prepare_grader(self) -> None:
-        await self._examiners.grader.prepare(self._decompose)
-        self._grader_ready.set()
 
     def seconds_to_measure(self, seeds: int) -> float:
         return self.trial_throughput.seconds_for(2 * seeds) + self.duel_throughput.seconds_for(
             2 * seeds
         )
 
-    async def sample_of(self, prompt: str, seed: int) -> Sample | None:
+    async def sample_of(self, candidate: Candidate, seed: int) -> Sample | None:
         """None if the prompt could not be drawn, through no fault of a service."""
-        return await self.samples.once((prompt, seed), lambda: self._take_sample(prompt, seed))
+        return await self.samples.once(
+            (candidate, seed), lambda: self._take_sample(candidate, seed)
+        )
 
     async def file_of(self, sample: Sample) -> bytes:
         return await self._image_store.get(sample.image.id) if sample.image else b""
@@ -111,18 +105,12 @@ class ImageSampler:
         return await self._duels.once((duel.a, duel.b, both_orders), fight)
 
     async def _comparer(self) -> ReferenceGrader:
-        await self._grader_ready.wait()
+        await self._preparation.grader_ready.wait()
         assert isinstance(self._examiners.grader, ReferenceGrader)
         return self._examiners.grader
 
-    async def _decompose(self, brief: str) -> Decomposition:
-        if not (parts := self._replay.decomposition):
-            parts = await self._calls.decompose(brief)
-            self._journal.record(Event(decomposed=parts))
-        return parts
-
-    async def _take_sample(self, prompt: str, seed: int) -> Sample | None:
-        earlier = self._replay.take(prompt, seed) or Event()
+    async def _take_sample(self, candidate: Candidate, seed: int) -> Sample | None:
+        earlier = self._replay.take(candidate, seed) or Event()
         if earlier.HasField("scored") or earlier.HasField("rejected"):
             return self._sample_in(earlier)
         has_passed = earlier.HasField("passed")
@@ -136,7 +124,7 @@ class ImageSampler:
                 if image and image.id:
                     file = await self._image_store.get(image.id)
                 else:
-                    image, file = await self._draw(prompt, seed, reservation)
+                    image, file = await self._draw(candidate, seed, reservation)
             if not image:
                 return None
             self._in_hand[image.id] += 1
@@ -150,17 +138,19 @@ class ImageSampler:
         return self._sample_in(ending)
 
     def _sample_in(self, ending: Event) -> Sample:
-        if ending.HasField("scored"):
-            return Sample(
-                ending.scored, Score(score=ending.scored.score, checks=ending.scored.checks)
-            )
-        return Sample(
-            None, Score(score=0, checks=self._examiners.gates.checks(ending.rejected.rules))
-        )
+        if not ending.HasField("scored"):
+            broken = ending.rejected.rules
+            checks = self._examiners.gates.checks(broken)
+            return Sample(None, Score(score=0, checks=checks, failed_checks=broken))
+        image = ending.scored
+        score = Score(score=image.score, checks=image.checks, failed_checks=image.failed_checks)
+        if image.HasField("passes"):
+            score.passes = image.passes
+        return Sample(image, score)
 
     async def _check(self, image: Image, file: bytes, reservation: Reservation) -> Event | None:
         """Its rejection, if it is rejected."""
-        await self._gates_ready.wait()
+        await self._preparation.gates_ready.wait()
         try:
             with self.trial_throughput.working():
                 broken = await self._examiners.gates.broken_by(file, reservation)
@@ -174,13 +164,15 @@ class ImageSampler:
         return None
 
     async def _score(self, image: Image, file: bytes, reservation: Reservation) -> Event:
-        await self._grader_ready.wait()
+        await self._preparation.grader_ready.wait()
         with self.trial_throughput.working():
             score = await self._examiners.grader.score(file, reservation)
             if self._plan.variants:
                 vector = await self._examiners.position(file, reservation)
                 self._journal.record(Event(placed=Position(image=image.id, vector=vector)))
         scored = Image(score=score.score, checks=[*score.checks, *self._examiners.gates.checks(())])
+        if score.HasField("passes"):
+            scored.MergeFrom(Image(passes=score.passes, failed_checks=score.failed_checks))
         scored.MergeFrom(image)
         return Event(scored=scored)
 
@@ -192,16 +184,18 @@ class ImageSampler:
             self._image_store.keep_only({*self._in_hand, *(each.id for each in listed)})
 
     async def _draw(
-        self, prompt: str, seed: int, reservation: Reservation
+        self, candidate: Candidate, seed: int, reservation: Reservation
     ) -> tuple[Image | None, bytes]:
-        is_start, rules = prompt == self._journal.run.start_prompt, self._plan.rules.rules
+        is_start = candidate == Candidate(self._journal.run.start_prompt)
+        rules = self._plan.rules.rules
+        negatives = filter(None, [rules.negative_prompt, candidate.negative_prompt])
         width, height = self._plan.size or (0, 0)
         request = GenerateRequest(
-            prompt=prompt,
+            prompt=candidate.prompt,
             seed=seed,
             width=width,
             height=height,
-            negative_prompt=rules.negative_prompt,
+            negative_prompt=", ".join(negatives),
             logo=rules.logo,
         )
         try:
@@ -224,7 +218,9 @@ class ImageSampler:
             return None, b""
         image = Image(
             id=image_id(drawn.image),
-            prompt=prompt,
+            prompt=candidate.prompt,
+            negative_prompt=candidate.negative_prompt,
+            tactics=candidate.tactics,
             seed=seed,
             width=drawn.width,
             height=drawn.height,

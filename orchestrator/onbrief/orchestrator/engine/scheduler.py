@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -48,6 +48,7 @@ class Scheduler:
         # Both by kind of work: a proposer that answers says nothing of the judge, nor the reverse.
         self._successes = Counter[type]()
         self._failures_in_a_row = Counter[type]()
+        self._asked_for = Counter[type]()
         # Resolves, with the reason, when all work must end at once.
         self._halt = asyncio.Future[Stop]()
 
@@ -61,9 +62,19 @@ class Scheduler:
 
     @asynccontextmanager
     async def preparing(self) -> AsyncIterator[None]:
-        """Gets the sampler ready to score while the first images are drawn."""
-        steps = self._executor.sampler.prepare_gates, self._executor.sampler.prepare_grader
+        """Gets ready to score while the first images are drawn."""
+        preparation = self._executor.preparation
+        steps = preparation.prepare_gates, preparation.prepare_grader
         tasks = [asyncio.create_task(self._prepare(step)) for step in steps]
+        try:
+            yield
+        finally:
+            await cancel_all(tasks)
+
+    @asynccontextmanager
+    async def ahead_of_need(self, work: Iterable[Work[Any]], seeds: Seeds) -> AsyncIterator[None]:
+        """Starts work that will be asked for later. If it fails, it is tried again then."""
+        tasks = [asyncio.create_task(self._executor.do(each, seeds)) for each in work]
         try:
             yield
         finally:
@@ -82,7 +93,7 @@ class Scheduler:
                 self._on_progress()
                 if isinstance(asked, int):
                     return asked
-                queued.extend(asked)
+                queued.extend(map(self._numbered, asked))
                 if stop is not None and not in_flight:
                     return stop
                 if (seconds := ends() - time.monotonic()) <= 0:
@@ -99,6 +110,11 @@ class Scheduler:
             return self._halt.result()
         finally:
             await cancel_all(in_flight)
+
+    def _numbered(self, work: Work[Any]) -> Work[Any]:
+        self._asked_for[type(work)] += 1
+        work.number = self._asked_for[type(work)]
+        return work
 
     async def _do(self, work: Work[Any], seeds: Seeds) -> object:
         kind = type(work)

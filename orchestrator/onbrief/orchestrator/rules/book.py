@@ -1,6 +1,7 @@
 """A request's rules, checked and put to work on prompts. No I/O."""
 
 import re
+from collections.abc import Iterable
 
 from onbrief.rpc import limits
 from onbrief.rpc.errors import OnbriefError, Reason, invalid
@@ -11,7 +12,6 @@ from . import lettering, safety
 from .words import BannedWords, letters_of
 
 NO_STRAY_LETTERING = "no lettering that was not asked for"
-_QUOTED = re.compile(r""""([^"]+)"|“([^”]+)”|(?<!\w)'([^']+)'(?!\w)""")
 
 _FRAMING = re.compile(r"(?i)\b(an?|the|of|and|photo(graph)?|picture|image)\b")
 # Punctuation is never matched, so one thing can always be named without these.
@@ -19,14 +19,15 @@ _LISTING = re.compile(r"[;\n]|,(?!\d{3})")
 
 
 class Rulebook:
-    def __init__(self, rules: Rules, brief: str, gate: SafetySettings) -> None:
+    def __init__(
+        self, rules: Rules, lettering_asked_for: Iterable[str], gate: SafetySettings
+    ) -> None:
         _require_sound(rules)
         self.rules = rules
         self._gate = gate
         self._banned = BannedWords(rules.banned_words)
         self._forbids_stray = bool(rules.ByteSize()) and not rules.allow_other_lettering
-        quoted = ("".join(groups) for groups in _QUOTED.findall(brief))
-        self._asked_for = [*rules.wording, *filter(letters_of, quoted)]
+        self._asked_for = [*rules.wording, *filter(letters_of, lettering_asked_for)]
         self.reads_lettering = self._forbids_stray or bool(rules.wording or rules.banned_words)
         # What every prompt ends with, unless it has it already.
         self._kept = {phrase: phrase for phrase in rules.keep_phrases}
@@ -50,6 +51,12 @@ class Rulebook:
     def completed(self, prompt: str) -> str:
         missing = [addition for kept, addition in self._kept.items() if kept not in prompt]
         return ", ".join([prompt.rstrip(" .,"), *missing]) if missing else prompt
+
+    def obeyed(self, prompt: str) -> str | None:
+        """Without banned words and with the kept phrases, or None if it still breaks a rule."""
+        mended = self.completed(self.cleaned(prompt))
+        is_usable = len(mended) <= limits.MAX_TEXT_CHARACTERS and not self.broken_by_prompt(mended)
+        return mended if is_usable else None
 
     def first_prompt(self, name: str, text: str) -> str:
         """There is no other to fall back on, so it is mended where a rewrite would be dropped."""
