@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 STUBS ?= protos
-BRIEF ?= a photo of a blue cup and a red umbrella
+BRIEF ?= Hi team! Spring launch ad: show a blue cup and a red umbrella. Avoid cats. 20% off until Friday. Audience: commuters. CTA: Shop now
+SEED ?= 1
 REGISTRY ?= localhost
 TAG ?= 0.1.0
 # Each image's extras, with a plus for each comma.
@@ -20,7 +21,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/onbrief optimize "$(BRIEF)" --profile demo --seed 1
+	$(BIN)/onbrief optimize "$(BRIEF)" --profile demo --seed $(SEED)
 
 test: install
 	$(BIN)/pytest

@@ -16,6 +16,7 @@ from PIL import Image
 from onbrief.campaign.sheets import read_sheet
 from onbrief.client import Client, OnbriefError, OptimizeRequest, Rules, ScoreRequest
 from onbrief.client.rules import read_rules
+from onbrief.client.specs import read_spec
 from onbrief.rpc import limits
 from onbrief.v1.common_pb2 import Check
 from onbrief.v1.optimizer_pb2 import ListRunsRequest
@@ -55,7 +56,12 @@ def score(client, *images):
 
 
 TRIES = {
-    "MAX_TEXT_CHARACTERS": lambda c, n, _: run(c, brief="a" * n),
+    "MAX_BRIEF_CHARACTERS": lambda c, n, _: run(c, brief="a" * n),
+    "MAX_TEXT_CHARACTERS": lambda c, n, _: run(c, start_prompt="a" * n),
+    "MAX_SPEC_ENTRIES": lambda c, n, _: run(c, spec={"things": [{"name": x} for x in names(n)]}),
+    "MAX_SPEC_BYTES": lambda c, n, folder: read_spec(
+        written(folder / "a.json", "{}", " " * 99 + "\n", n // 100 - 1)
+    ),
     "MAX_QUESTION_CHARACTERS": lambda c, n, _: run(c, checks=[Check(question="a" * n)]),
     "MAX_CHECKS": lambda c, n, _: run(c, checks=[Check(question=name) for name in names(n)]),
     "MAX_IMAGES": lambda c, n, _: score(c, *[swatch("red")] * n),

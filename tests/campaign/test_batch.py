@@ -1,5 +1,6 @@
 import csv
 import json
+import math
 import signal
 import subprocess
 from collections import Counter
@@ -44,7 +45,7 @@ def test_a_second_call_pays_only_for_what_changed(batch, world, tmp_path):
     def paid(sheet):
         before = world.spent["images"]
         assert batch(sheet)[0] == 0
-        return (world.spent["images"] - before) // 4
+        return math.ceil((world.spent["images"] - before) / 4)
 
     sheet = "brief,references,rules\na cup,,\na cup,,\na dog,ad.png,\na cat,,rules.toml\n"
     (tmp_path / "ad.png").write_bytes(swatch("red"))
@@ -84,8 +85,15 @@ def test_the_ceiling_holds_over_every_call(batch, world, own_limit):
     assert "a cost of 3" in err
     _, changed, _ = batch(sheet.replace("cup", "mug"), "--max-total-cost=3")
     assert 2 < sum(row["cost"] or 0 for row in rows + changed) <= 3
-    assert Counter(row["state"] for row in rows)["succeeded"] == (4 if own_limit else 6)
+    assert Counter(row["state"] for row in rows)["succeeded"] == (5 if own_limit else 6)
     assert world.spent["images"] * 0.1 <= 3
+
+
+def test_a_row_with_no_passing_image_is_not_a_success(batch, world):
+    world.quality = lambda prompt, seed: 0.1
+    status, [row], _ = batch("brief\na cup")
+    assert (status, row["state"]) == (1, "not passed")
+    assert row["problem"] == "no image passes; the best fails: Is there a cup?"
 
 
 def test_users_text_stays_text(batch, tmp_path):

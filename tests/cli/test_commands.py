@@ -17,7 +17,9 @@ def test_optimize_shows_progress_and_a_readable_result(onbrief, tmp_path):
     status, out, err = onbrief("optimize", BRIEF, "--scorer", "DSG_soft", "--strategy", "OPT2I")
     assert status == 0
     assert f"Brief    {BRIEF}\nPrompt   rewrite 1\nGain     +0.60, from 0.20 to 0.80" in out
-    assert ["Is", "it", "so?", "0.20", "0.80"] in [line.split() for line in out.splitlines()]
+    assert "Is there a cup? 0.20 0.80".split() in [line.split() for line in out.splitlines()]
+    assert out.startswith("Result   Right on 0% of images before, 100% after.\n")
+    assert out.count(".png  passes\n") == 4
     assert "Proposal 2 · the leader scores 0.80 · " in err
     assert "116 images left" in err
     images = list(tmp_path.glob("data/runs/*/images/*.png"))
@@ -75,7 +77,7 @@ def test_score_applies_the_callers_dependencies(onbrief):
     ("arguments", "said"),
     [
         (["optimize", ""], "the brief is empty"),
-        (["optimize"], "Missing argument"),
+        (["optimize"], "the brief is empty"),
         (["optimize", "\udcff"], "not valid UTF-8"),
         (["optimize", BRIEF, "--max-images", "-3"], "max_images must be a positive number"),
         (["optimize", BRIEF, "--max-images", "9" * 12], "too large"),
@@ -137,7 +139,7 @@ def test_invert_shows_the_caption_the_prompt_and_the_gain(onbrief, world, swatch
     assert (status, "Captioning" in err) == (0, True)
     assert out.startswith(f"Start    {BRIEF}\nPrompt   rewrite ")
     assert "from 0.50 to " in out
-    assert len(world.requests["Duel"]) == 32 + 2 * 9 + 2 * 28
+    assert len(world.requests["Duel"]) == 32 + 2 * 9 + 2 * 10
 
 
 def test_compare_names_the_nearer_file(onbrief, swatches):

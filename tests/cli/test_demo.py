@@ -44,7 +44,7 @@ def wait_for(stream, text):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_outlives_the_command_and_ctrl_c_prints_the_best(tmp_path, ending):
     with running("optimize", BRIEF, "--out", tmp_path, "--max-images", "600") as process:
-        wait_for(process.stderr, "Proposal 1")
+        wait_for(process.stderr, "the leader scores")
         children = psutil.Process(process.pid).children(recursive=True)
         os.killpg(process.pid, ending)
         # As `timeout` and impatient people do.

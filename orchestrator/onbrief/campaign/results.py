@@ -15,7 +15,7 @@ from .costs import SLACK
 
 COLUMNS = (
     "row id state brief prompt size score gain gain_low gain_high verdict images_drawn cost "
-    "stopped_by_rules problem notes images report run"
+    "stopped_by_rules problem notes images report run pass_rate_before pass_rate_after"
 ).split()
 # A spreadsheet runs a CSV cell that begins with one of these.
 FORMULA_MARKS = ("=", "+", "-", "@", "\uff1d")
@@ -73,6 +73,12 @@ def _record(outcome: Outcome) -> Record:
         "report": (folder / REPORT).as_posix(),
         "run": run.id,
     }
+    if run.state == RUN_STATE_SUCCEEDED and wording.has_no_passing_image(run):
+        best_image = wording.checks_passed(run.images[0])
+        record |= {"state": "not passed", "problem": f"no image passes; the best {best_image}"}
+    if run.gain.HasField("baseline_pass_rate"):
+        record["pass_rate_before"] = round(run.gain.baseline_pass_rate, 4)
+        record["pass_rate_after"] = round(run.gain.best_pass_rate, 4)
     for best in run.images[:1]:
         record |= {"prompt": run.prompt, "size": f"{best.width}x{best.height}"}
         record["score"] = round(best.score, 4) if best.HasField("score") else None

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from onbrief.campaign.rows import Row
 
 
-@with_run_flags(without=("request_id", "detach"))
+@with_run_flags(without=("request_id", "detach", "spec"))
 def batch(
     flags: RunFlags,
     file: SheetArgument,

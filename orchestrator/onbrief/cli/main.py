@@ -16,6 +16,7 @@ from . import (
     interrupts,
     invert,
     optimize,
+    read,
     runs,
     score,
     serve,
@@ -31,6 +32,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(read.read)
 app.command()(optimize.optimize)
 app.command()(invert.invert)
 app.command()(score.score)

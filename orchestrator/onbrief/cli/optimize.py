@@ -11,7 +11,7 @@ from .run_flags import RunFlags, with_run_flags
 @with_run_flags()
 def optimize(
     flags: RunFlags,
-    brief: BriefArgument,
+    brief: BriefArgument = "",
     strategy: Annotated[
         str,
         Option(

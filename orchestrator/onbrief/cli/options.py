@@ -25,6 +25,10 @@ ServerFlag = Annotated[
 ]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the response as JSON.")]
 BriefArgument = Annotated[str, typer.Argument(metavar="BRIEF", help="What the picture must show.")]
+SpecFlag = Annotated[
+    Path | None,
+    typer.Option("--spec", metavar="FILE", help="A spec from `onbrief read`, in place of a brief."),
+]
 ScorerFlag = Annotated[
     str,
     typer.Option(

@@ -7,6 +7,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from onbrief.report.wording import counted
 from onbrief.v1.run_pb2 import Budget, Event, Run, Usage
 
 
@@ -19,19 +20,21 @@ def show_progress(run: Run, events: Iterable[Event]) -> list[Event]:
             kind = event.WhichOneof("kind")
             seen.append(event)
             if kind == "attempt":
-                first = "Trying the start prompt" if run.start_prompt else "Captioning"
+                first = "Captioning" if run.references and not run.start_prompt else "Starting"
                 stage = first if stage == "Queued" else "Resuming"
+            elif kind == "decomposed":
+                stage = f"Searching, with {counted(len(event.decomposed.checks), 'check')}"
             elif kind == "round":
                 stage = f"Proposal {event.round.number}"
             elif kind == "captioned":
                 stage = "Trying the first caption"
             elif kind == "measuring":
-                stage = f"Measuring the gain on {event.measuring.seeds} fresh seeds"
+                stage = f"Measuring the gain on up to {event.measuring.seeds} fresh seeds"
             elif kind == "leader":
                 best = f"the leader scores {event.leader.score:.2f}"
             line = Text(" · ".join(filter(None, [stage, best, _left(run.budget, event.usage)])))
             spinner.update(text=line)
-            if not console.is_terminal and kind in ("attempt", "round", "measuring"):
+            if not console.is_terminal and kind in ("attempt", "decomposed", "round", "measuring"):
                 console.print(line, soft_wrap=True)
     return seen
 

@@ -71,6 +71,7 @@ def run_request(flags: RunFlags, brief: str, strategy: str, **settings: Any) -> 
             images_per_rewrite=flags.images_per_rewrite,
             history_length=flags.history_length,
             temperature=flags.temperature,
+            no_tactics=flags.no_tactics,
             **settings,
         ),
     )

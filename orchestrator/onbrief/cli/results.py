@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from textwrap import shorten
 
 import typer
 from google.protobuf.message import Message
@@ -14,6 +15,8 @@ from onbrief.rpc.runs import to_json
 from onbrief.v1.common_pb2 import Ability
 from onbrief.v1.optimizer_pb2 import CompareResponse, Diagnosis, ScoreResponse
 from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Run
+
+LONGEST_BRIEF_SHOWN = 500
 
 
 def print_json(message: Message) -> None:
@@ -32,7 +35,7 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 def print_run(run: Run, folder: Path | None) -> None:
     console = _console()
     for label, text in _summary(run):
-        console.print(f"{label:<9}{text}", style="bold" if label == "Prompt" else None)
+        console.print(f"{label:<9}{text}", style="bold" if label in ("Result", "Prompt") else None)
     if run.HasField("gain"):
         checks = Table("Check", "Before", "After", box=None, pad_edge=False)
         for check in run.gain.checks:
@@ -43,7 +46,8 @@ def print_run(run: Run, folder: Path | None) -> None:
         console.print("\nVariants" if run.HasField("variant_distance") else "\nBest images")
     for image in run.images:
         score = f"{image.score:.2f}" if image.HasField("score") else "not judged"
-        console.print(f"{score}  {image_path(folder, image.id) if folder else image.id}")
+        where = image_path(folder, image.id) if folder else image.id
+        console.print(f"{score}  {where}  {wording.checks_passed(image)}".rstrip())
     if folder:
         console.print(f"\nReport   {folder / REPORT}")
 
@@ -66,7 +70,8 @@ def print_runs(runs: Sequence[Run]) -> None:
 def print_scores(response: ScoreResponse, paths: Sequence[Path]) -> None:
     console = _console()
     for path, score in zip(paths, response.scores, strict=True):
-        console.print(f"{score.score:.2f}  {path}", style="bold")
+        heading = f"{score.score:.2f}  {path}  {wording.checks_passed(score)}"
+        console.print(heading.rstrip(), style="bold")
         for check in score.checks:
             console.print(f"      {check.probability:.2f}  {check.question}")
     console.print(f"Scored by {response.judge}", *response.notes, sep="\n")
@@ -107,10 +112,19 @@ def print_diagnosis(found: Diagnosis) -> None:
 
 def _summary(run: Run) -> list[tuple[str, str]]:
     gain = run.gain
-    rows = [("Brief", run.brief)] if run.brief else []
+    rows = [("Result", result)] if (result := wording.pass_rates(run)) else []
+    if wording.has_no_passing_image(run):
+        rows.append(("Warning", wording.NO_PASSING_IMAGE))
+    if run.brief:
+        rows.append(("Brief", shorten(run.brief, LONGEST_BRIEF_SHOWN)))
     if run.start_prompt != run.brief:
         rows.append(("Start", run.start_prompt))
-    rows.append(("Prompt", run.prompt + " (unchanged)" * (run.prompt == run.start_prompt)))
+    is_unchanged = run.prompt == run.start_prompt and not run.negative_prompt
+    rows.append(("Prompt", f"{run.prompt} (unchanged)" if is_unchanged else run.prompt))
+    if run.negative_prompt:
+        rows.append(("Negative", run.negative_prompt))
+    if run.tactics:
+        rows.append(("Tactics", ", ".join(run.tactics)))
     if run.HasField("gain"):
         if gain.challenger != run.prompt:
             rows.append(("Rejected", gain.challenger))

@@ -18,6 +18,7 @@ from .options import (
     ScorerFlag,
     ServerFlag,
     SizeFlag,
+    SpecFlag,
 )
 
 Count = int | None
@@ -39,6 +40,7 @@ class RunFlags:
     ] = "prompt"
     scorer: ScorerFlag = "auto"
     check: ChecksFlag = None
+    spec: SpecFlag = None
     start_prompt: Annotated[str, Option(help="Begin from this prompt.")] = ""
     seed: Annotated[Count, Option(min=0, max=2**32 - 1, help="Default: random.")] = None
     top: Annotated[Count, Option(help="Images to keep, up to 16. Default: 4.")] = None
@@ -58,6 +60,9 @@ class RunFlags:
     ] = None
     data_dir: DataDirFlag = None
     json: JsonFlag = False
+    no_tactics: Annotated[
+        bool, Option("--no-tactics", help="Have race use free rewrites alone.")
+    ] = False
     rounds: Annotated[Count, Option(help="Default: the strategy's own.")] = None
     rewrites_per_round: Annotated[Count, Option(help="Default: as above.")] = None
     images_per_rewrite: Annotated[Count, Option(help="Default: as above.")] = None

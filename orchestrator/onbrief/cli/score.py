@@ -1,12 +1,21 @@
 """onbrief score"""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .options import BriefArgument, ChecksFlag, JsonFlag, ProfileFlag, ScorerFlag, ServerFlag
+from .options import (
+    BriefArgument,
+    ChecksFlag,
+    JsonFlag,
+    ProfileFlag,
+    ScorerFlag,
+    ServerFlag,
+    SpecFlag,
+)
 
 if TYPE_CHECKING:
     from onbrief.services.profile import Profile
@@ -14,27 +23,34 @@ if TYPE_CHECKING:
 
 def score(
     brief: BriefArgument,
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files.")],
+    images: Annotated[
+        list[Path] | None, typer.Argument(metavar="IMAGE...", help="Image files.")
+    ] = None,
+    spec: SpecFlag = None,
     profile: ProfileFlag = None,
     server: ServerFlag = None,
     scorer: ScorerFlag = "auto",
     check: ChecksFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """Say how well each image shows the brief."""
-    from onbrief.client.inputs import file_of
+    """Say how well each image shows the brief. With --spec, leave the brief out."""
+    from onbrief.client.inputs import file_of, spec_of
     from onbrief.rpc.limits import require_image_count
     from onbrief.v1.optimizer_pb2 import ScoreRequest
 
     from . import files, requests, results
     from .connection import connect
 
+    images = images or []
+    if spec and os.path.isfile(os.path.expanduser(brief)):  # noqa: PTH111, PTH113
+        brief, images = "", [Path(brief), *images]
     require_image_count(images)
     with requests.as_typed():
         request = ScoreRequest(
             brief=brief,
             images=map(file_of, images),
             scorer=scorer,
+            spec=spec_of(spec),
             checks=requests.parse_checks(check),
         )
 

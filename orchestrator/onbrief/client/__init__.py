@@ -12,9 +12,10 @@ from onbrief.rpc.errors import OnbriefError
 from onbrief.v1 import optimizer_pb2 as pb
 from onbrief.v1.optimizer_pb2 import CompareRequest, OptimizeRequest, Rules, ScoreRequest
 from onbrief.v1.run_pb2 import Budget, Event, Run
+from onbrief.v1.spec_pb2 import Spec
 
 from .connection import Connection
-from .inputs import Options, Picture, file_of, files_of, request_for
+from .inputs import Options, Picture, file_of, files_of, request_for, spec_of
 
 __all__ = [
     "Budget",
@@ -24,6 +25,7 @@ __all__ = [
     "OptimizeRequest",
     "Rules",
     "ScoreRequest",
+    "Spec",
 ]
 
 # For calls that do no model work.
@@ -70,17 +72,29 @@ class Client:
         run: Run = self._paid("Optimize", request_for(request, options), timeout)
         return run
 
+    def read_brief(
+        self, request: str | pb.ReadBriefRequest, timeout: float | None = None
+    ) -> pb.ReadBriefResponse:
+        """What a brief asks to see, and the checks that follow. Nothing is drawn."""
+        if isinstance(request, str):
+            request = pb.ReadBriefRequest(brief=request)
+        response: pb.ReadBriefResponse = self._paid("ReadBrief", request, timeout)
+        return response
+
     def score(
         self,
-        request: str | ScoreRequest,
+        request: str | ScoreRequest = "",
         timeout: float | None = None,
         *,
         images: Sequence[Picture] = (),
         scorer: str = "",
+        spec: Spec | str | os.PathLike[str] | None = None,
     ) -> pb.ScoreResponse:
-        """How well each image shows a brief."""
+        """How well each image shows a brief or a spec."""
         if isinstance(request, str):
-            request = ScoreRequest(brief=request, images=files_of(images), scorer=scorer)
+            request = ScoreRequest(
+                brief=request, images=files_of(images), scorer=scorer, spec=spec_of(spec)
+            )
         response: pb.ScoreResponse = self._paid("Score", request, timeout)
         return response
 

@@ -12,6 +12,9 @@ from onbrief.rpc.limits import require_image_size, require_reference_count
 from onbrief.rpc.sizes import parse_size
 from onbrief.v1.optimizer_pb2 import OptimizeRequest, Rules
 from onbrief.v1.run_pb2 import Budget, Goal
+from onbrief.v1.spec_pb2 import Spec
+
+from .specs import read_spec
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -23,6 +26,8 @@ class Options(TypedDict, total=False):
     """Each means what the field of that name does in OptimizeRequest or Budget."""
 
     references: Sequence[Picture]
+    # Or the JSON file that holds it.
+    spec: Spec | str | os.PathLike[str] | None
     # In seconds, or as in "2m".
     deadline: float | str | None
     max_images: int | None
@@ -66,6 +71,10 @@ def files_of(pictures: "Picture | Iterable[Picture]") -> list[bytes]:
     return list(map(file_of, pictures))
 
 
+def spec_of(given: Spec | str | os.PathLike[str] | None) -> Spec | None:
+    return read_spec(Path(given)) if isinstance(given, str | os.PathLike) else given
+
+
 def request_for(given: str | OptimizeRequest, options: Options) -> OptimizeRequest:
     """Options are laid over a request, except that rules, references and labels are added to it."""
     if isinstance(given, OptimizeRequest) and not options:
@@ -87,12 +96,15 @@ def request_for(given: str | OptimizeRequest, options: Options) -> OptimizeReque
         from .rules import read_rules
 
         fields["rules"] = read_rules(Path(fields["rules"]))
+    fields["spec"] = spec_of(fields.get("spec"))
     fields["references"] = files_of(fields.get("references", ()))
     request = OptimizeRequest(brief=given) if isinstance(given, str) else OptimizeRequest()
     if isinstance(given, OptimizeRequest):
         request.CopyFrom(given)
     if budget.HasField("deadline"):
         request.budget.ClearField("deadline")
+    if fields["spec"] is not None:
+        request.ClearField("spec")
     request.MergeFrom(OptimizeRequest(budget=budget, **fields))
     require_reference_count(request.references, least=0)
     return request

@@ -1,6 +1,8 @@
 """A run's result in words, for the terminal, the report and the results sheet alike."""
 
-from onbrief.v1.run_pb2 import Goal, Run, RunState, StopReason, Usage, Verdict
+from onbrief.rpc.runs import fails_checks
+from onbrief.v1.common_pb2 import Score
+from onbrief.v1.run_pb2 import Goal, Image, Run, RunState, StopReason, Usage, Verdict
 
 VERDICTS = {
     Verdict.VERDICT_IMPROVED: "Improved: the whole interval is above zero.",
@@ -8,11 +10,34 @@ VERDICTS = {
     Verdict.VERDICT_KEPT_START: "The start prompt is kept.",
     Verdict.VERDICT_UNVERIFIED: "Unverified: a gain takes 20 images or more, and time to finish.",
 }
+NO_PASSING_IMAGE = "No image passes its checks. Allow more images, or see what they fail."
 FOR_IMAGES = "The prompt is the best image's. No gain is measured when images are the goal."
 
 
 def state(run: Run) -> str:
     return "waiting" if run.waiting else RunState.Name(run.state).removeprefix("RUN_STATE_").lower()
+
+
+def pass_rates(run: Run) -> str:
+    """Empty unless they were measured."""
+    gain = run.gain
+    if not gain.HasField("baseline_pass_rate"):
+        return ""
+    before, after = f"{gain.baseline_pass_rate:.0%}", f"{gain.best_pass_rate:.0%}"
+    if run.verdict == Verdict.VERDICT_KEPT_START:
+        return f"Right on {before} of images as it is. The best other wording had {after}."
+    return f"Right on {before} of images before, {after} after."
+
+
+def checks_passed(judged: Image | Score) -> str:
+    """Empty if no check was asked."""
+    if not judged.HasField("passes"):
+        return ""
+    return "passes" if judged.passes else f"fails: {' '.join(judged.failed_checks)}"
+
+
+def has_no_passing_image(run: Run) -> bool:
+    return bool(run.images) and all(map(fails_checks, run.images))
 
 
 def verdict(run: Run) -> str:
