@@ -48,8 +48,8 @@ def test_dsg_arithmetic_reproduces_the_published_agreement_with_people(data, dem
 @pytest.mark.models
 def test_checks_name_the_listed_entities(data, demo):
     figures = checks.run(Options(data, demo, quick=True))
-    assert figures["valid_graphs"] == 1
-    assert figures["entities_named"] >= 0.85
+    assert figures["entities_covered"] >= 0.85
+    assert (figures["lettering_exact"] >= 0.8, figures["became_demands"]) == (True, 0)
 
 
 def test_nearness_counts_objects_colours_and_places_and_is_diluted_by_extras():
@@ -70,7 +70,7 @@ def test_a_saving_is_read_off_races_curve_where_it_reaches_the_papers_quality():
         ]
     }
     figures = summarise(outcomes)
-    assert figures["image_saving"] == pytest.approx(6)
+    assert figures["simulated_image_saving"] == pytest.approx(6)
     assert figures["simulated_brief_lead_over_opt2i"] == pytest.approx(0.045)
 
 
@@ -98,3 +98,4 @@ def test_every_entry_keeps_to_its_budget(job):
 def test_compare_knows_a_subject_from_another_of_its_class(data, demo):
     figures = compare.run(Options(data, demo, quick=True))
     assert (figures["accuracy"] >= 0.75, figures["worst_asymmetry"] < 1e-12) == (True, True)
+    assert figures["photo_over_its_recolouring"] >= 0.8

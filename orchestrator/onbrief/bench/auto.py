@@ -1,4 +1,4 @@
-"""How well `auto` agrees with people, with each prompt scored by a mix fitted on the others."""
+"""How well `auto` agrees with people's ratings of real generators' images."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import nnls
 from scipy.stats import spearmanr
 
 from onbrief.client import Client, ScoreRequest
 from onbrief.hosting import mesh_in_background
-from onbrief.orchestrator.scorers.auto import UNCALIBRATED, Mix
+from onbrief.orchestrator.scorers.auto import PASSING
 
 from .data import data_file, read_rows
 from .options import Figures, Options
@@ -21,44 +20,29 @@ Array = NDArray[np.float64]
 
 # Ratings run from 1 to 5. A pair counts if people put this much between them.
 APART = 0.5
-# How hard a fit is drawn towards the uncalibrated mix: as if by this many images.
-SHRINKAGE = 10
 RESAMPLES = 1000
 
 
 class Group(NamedTuple):
     """One prompt's images."""
 
-    # A column for each part of the mix.
-    opinions: Array
+    scores: Array
+    # The part of each score that is not for passing.
+    mixes: Array
     ratings: Array
 
 
 def run(options: Options) -> Figures:
     groups = _groups(options)
-    held_out = [g.opinions @ fit([*groups[:n], *groups[n + 1 :]]) for n, g in enumerate(groups)]
+    scores = [group.scores for group in groups]
     figures = {"images": float(sum(len(group.ratings) for group in groups))}
     picks = np.random.default_rng(0).integers(len(groups), size=(RESAMPLES, len(groups)))
-    again = [_agreement([groups[n] for n in pick], [held_out[n] for n in pick]) for pick in picks]
-    for name, value in _agreement(groups, held_out).items():
+    again = [_agreement([groups[n] for n in pick], [scores[n] for n in pick]) for pick in picks]
+    for name, value in _agreement(groups, scores).items():
         low, high = np.nanquantile([each[name] for each in again], [0.025, 0.975])
         figures |= {name: value, f"{name}_low": low, f"{name}_high": high}
-    plain = _agreement(groups, [group.opinions @ UNCALIBRATED for group in groups])
-    figures |= {f"uncalibrated_{name}": value for name, value in plain.items()}
-    return figures | {f"weight_{name}": value for name, value in fit(groups)._asdict().items()}
-
-
-def fit(groups: Sequence[Group]) -> Mix:
-    """Least squares on the images, and again on their differences from their prompt's mean."""
-    opinions, ratings = (np.concatenate(column) for column in zip(*groups, strict=True))
-    rows = [opinions - opinions.mean(0), *(g.opinions - g.opinions.mean(0) for g in groups)]
-    wanted = [ratings - ratings.mean(), *(g.ratings - g.ratings.mean() for g in groups)]
-    pull = np.eye(len(UNCALIBRATED)) * opinions.std(0).mean() * SHRINKAGE**0.5
-    scale = ratings.std() / (opinions @ UNCALIBRATED).std()
-    weights, _ = nnls(
-        np.vstack([*rows, pull]), np.concatenate([*wanted, scale * pull @ UNCALIBRATED])
-    )
-    return Mix(*(weights / weights.sum()))
+    mixed = _agreement(groups, [group.mixes for group in groups])
+    return figures | {f"mix_alone_{name}": value for name, value in mixed.items()}
 
 
 def _agreement(groups: Sequence[Group], scores: Sequence[Array]) -> Figures:
@@ -85,10 +69,9 @@ def _groups(options: Options) -> list[Group]:
             images = [
                 data_file(options.data, f"avt_ai_images/{r['image']}").read_bytes() for r in rows
             ]
-            opinions = []
-            for score in client.score(ScoreRequest(brief=prompt, images=images)).scores:
-                *checks, whole, similarity, phrases = (check.probability for check in score.checks)
-                opinions.append([np.mean(checks), whole, similarity, phrases])
+            scored = client.score(ScoreRequest(brief=prompt, images=images)).scores
+            scores = np.array([each.score for each in scored])
+            mixes = scores - PASSING * np.array([each.passes for each in scored])
             ratings = [float(row["prompt_matching_mean"]) for row in rows]
-            groups.append(Group(np.array(opinions), np.array(ratings)))
+            groups.append(Group(scores, mixes, np.array(ratings)))
     return groups

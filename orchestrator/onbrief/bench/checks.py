@@ -1,67 +1,118 @@
-"""The proposer's checks against the entities that the DSG authors list for the same prompts."""
+"""How well briefs are read: against DSG's published graphs, and on advertising briefs."""
 
-import asyncio
-import re
+import json
+import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
+from typing import Any
 
-from onbrief.hosting import model_services
-from onbrief.orchestrator.mesh import GrpcMesh
-from onbrief.services.profile import Profile
-from onbrief.v1.common_pb2 import Check
-from onbrief.v1.proposer_pb2 import DecomposeRequest
+from onbrief import english
+from onbrief.client import Client, OnbriefError
+from onbrief.hosting import mesh_in_background
+from onbrief.rpc.errors import Reason
+from onbrief.v1.optimizer_pb2 import ReadBriefResponse
 
-from .data import read_rows
-from .options import Figures, Options
+from .data import data_file, read_rows
+from .options import Figures, Options, chosen_parts
 
-QUICK_PROMPTS = 10
+QUICK_BRIEFS = 10
+# So that the proposer has batches to form.
+AT_ONCE = 8
+
+# None for a brief whose language is refused.
+Read = Callable[[Iterable[str]], list[ReadBriefResponse | None]]
 
 
 def run(options: Options) -> Figures:
-    entities: dict[str, list[list[str]]] = defaultdict(list)
-    for row in read_rows(options.data, "dsg/tifa160-dev-anns.csv"):
-        listed = entities[row["text"]]
-        if row["category_broad"].strip() == "entity":
-            listed.append(_stems(row["tuple"].partition("(")[2]))
-    briefs = list(entities)[: QUICK_PROMPTS if options.quick else None]
-    graphs = asyncio.run(_decompose(briefs, options.profile))
+    parts = {"dsg": _dsg, "lettering": _lettering, "exclusions": _exclusions, "listing": _listing}
+    with (
+        ThreadPoolExecutor(AT_ONCE) as pool,
+        mesh_in_background(options.profile, ["proposer"]) as address,
+        Client(address) as client,
+    ):
 
-    named, named_in_full, listed_too = [], [], []
-    for brief, checks in zip(briefs, graphs, strict=True):
-        # Only checks that ask whether something is there count as naming it.
-        asked = [_stems(check.question) for check in checks if not check.depends_on]
-        anywhere = {stem for check in checks for stem in _stems(check.question)}
-        named += [any(entity[-1] in stems for stems in asked) for entity in entities[brief]]
-        named_in_full += [set(entity) <= anywhere for entity in entities[brief]]
-        listed_too += [any(stems[-1] in entity for entity in entities[brief]) for stems in asked]
+        def read_one(brief: str) -> ReadBriefResponse | None:
+            try:
+                return client.read_brief(brief)
+            except OnbriefError as error:
+                if error.reason is not Reason.UNREADABLE_LANGUAGE:
+                    raise
+                print(f"Refused: {error}: {brief[:60]}", file=sys.stderr)
+                return None
+
+        figures: Figures = {}
+        for part in chosen_parts(options, parts, usual=["dsg", "lettering", "exclusions"]):
+            figures |= part(options, lambda briefs: list(pool.map(read_one, briefs)))
+    return figures
+
+
+def _dsg(options: Options, read: Read) -> Figures:
+    """A published tuple is covered if one check holds its noun, and its attribute or object."""
+    tuples = defaultdict[str, list[tuple[str, list[list[str]]]]](list)
+    for row in read_rows(options.data, "dsg/tifa160-dev-anns.csv"):
+        arguments = row["tuple"].partition("(")[2].split(",")
+        tuples[row["text"]].append((row["category_broad"].strip(), list(map(_stems, arguments))))
+    briefs = list(tuples)[: QUICK_BRIEFS if options.quick else None]
+    covered, counts = defaultdict[str, list[bool]](list), []
+    for brief, reading in zip(briefs, read(briefs), strict=True):
+        checks = [set(_stems(check.question)) for check in reading.checks] if reading else []
+        counts.append(len(checks))
+        for category, parts in tuples[brief]:
+            # The graphs reword a relation, so it is known by its two things.
+            wanted = {each[-1] for each in parts[:2] if each}
+            covered[category].append(any(wanted <= check for check in checks))
     return {
-        "prompts": len(briefs),
-        "valid_graphs": fmean(map(_is_valid, graphs)),
-        "entities_named": fmean(named),
-        "entities_named_in_full": fmean(named_in_full),
-        "things_listed": fmean(listed_too),
-        "checks_a_prompt": fmean(map(len, graphs)),
+        "dsg_briefs": len(briefs),
+        "entities_covered": fmean(covered["entity"]),
+        "attributes_covered": fmean(covered["attribute"]),
+        "relations_covered": fmean(covered["relation"]),
+        "attributes_and_relations_covered": fmean(covered["attribute"] + covered["relation"]),
+        "checks_a_brief": fmean(counts),
     }
 
 
-async def _decompose(briefs: Iterable[str], profile: Profile) -> list[Sequence[Check]]:
-    async with model_services(profile, ["proposer"]) as addresses:
-        mesh, seconds = GrpcMesh(addresses), profile.orchestrator.call_timeout
-        requests = (DecomposeRequest(brief=brief) for brief in briefs)
-        graphs = [(await mesh.call("proposer", "Decompose", r, seconds)).checks for r in requests]
-        await mesh.close()
-    return graphs
+def _lettering(options: Options, read: Read) -> Figures:
+    rows = _rows(options, "textinvision")[: QUICK_BRIEFS if options.quick else None]
+    readings = read(row["brief"] for row in rows)
+    exact = [
+        reading is not None and row["text"] in [each.text for each in reading.spec.lettering]
+        for row, reading in zip(rows, readings, strict=True)
+    ]
+    return {"lettering_briefs": len(rows), "lettering_exact": fmean(exact)}
 
 
-def _is_valid(checks: Sequence[Check]) -> bool:
-    return bool(checks) and all(
-        0 <= parent < position
-        for position, check in enumerate(checks)
-        for parent in check.depends_on
-    )
+def _exclusions(options: Options, read: Read) -> Figures:
+    rows = _rows(options, "as_written")
+    found, demanded = [], []
+    for row, reading in zip(rows, read(row["brief"] for row in rows), strict=True):
+        for noun in (_stems(each)[-1] for each in row["avoid"] if reading):
+            assert reading
+            demands = [reading.start_prompt, *(c.question for c in reading.checks if not c.negated)]
+            demanded.append(noun in _stems(" ".join(demands)))
+            found.append(any(noun in _stems(c.question) for c in reading.checks if c.negated))
+    return {"exclusions": len(found), "checked": sum(found), "became_demands": sum(demanded)}
+
+
+def _listing(options: Options, read: Read) -> Figures:
+    """Prints the checks of briefs that the reader was not developed on, for someone to label."""
+    briefs = [
+        *_rows(options, "banner_requests")[25:],
+        *(row["brief"] for row in _rows(options, "textinvision")[2::6][:35]),
+    ]
+    readings = [each.checks if each else [] for each in read(briefs)]
+    for brief, checks in zip(briefs, readings, strict=True):
+        print(json.dumps([brief, [check.question for check in checks]]), file=sys.stderr)
+    return {"listed_briefs": len(briefs), "listed_checks": sum(map(len, readings))}
+
+
+def _rows(options: Options, name: str) -> Sequence[Any]:
+    lines = data_file(options.data, f"ad_briefs/{name}.jsonl").read_text("utf-8").splitlines()
+    return [json.loads(line) for line in lines if line.strip()]
 
 
 def _stems(text: str) -> list[str]:
-    """Lower-case words without their plural or possessive endings."""
-    return [re.sub(r"('s|e?s|e)$", "", word) for word in re.findall(r"[\w']+", text.lower())]
+    """Without the numbers by which the graphs tell two things of one name apart."""
+    words = (word.partition("_")[0].removesuffix("'s") for word in english.words_of(text))
+    return [english.stem(word) for word in words if word not in english.FUNCTION_WORDS]

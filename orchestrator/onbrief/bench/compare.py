@@ -1,19 +1,25 @@
-"""Whether `compare` knows a DreamBooth subject from another of its class."""
+"""Whether `compare` knows a DreamBooth subject from another of its class, and sees colour."""
 
 import csv
+import io
 from itertools import permutations
 from pathlib import Path
 from random import Random
 from statistics import fmean
 
+from PIL import Image
+
 from onbrief.client import Client, CompareRequest
 from onbrief.hosting import mesh_in_background
 from onbrief.orchestrator.plan import plan_judging
+from onbrief.services.images import encode_png
 
 from .data import data_file
 from .options import Figures, Options
 
 QUICK_TRIALS = 8
+# A third of the way round, out of 256: red becomes green.
+HUE_SHIFT = 85
 
 
 def run(options: Options) -> Figures:
@@ -26,11 +32,24 @@ def run(options: Options) -> Figures:
             return client.compare(CompareRequest(references=[reference], a=a, b=b)).probability_a
 
         both_ways = [(chance(r, same, other), chance(r, other, same)) for r, same, other in trials]
+        others = {reference: same for reference, same, _ in trials}
+        itself = [chance(photo, photo, _recoloured(photo)) for photo in others]
+        another = [chance(photo, same, _recoloured(photo)) for photo, same in others.items()]
     return {
         "trials": len(trials),
         "accuracy": fmean(first > 0.5 for first, _ in both_ways),
         "worst_asymmetry": max(abs(first + second - 1) for first, second in both_ways),
+        "photos_recoloured": len(others),
+        "photo_over_its_recolouring": fmean(itself),
+        "photo_over_its_recolouring_at_0.8": fmean(each >= 0.8 for each in itself),
+        "another_photo_over_the_recolouring": fmean(each > 0.5 for each in another),
     }
+
+
+def _recoloured(photo: bytes) -> bytes:
+    hue, *rest = Image.open(io.BytesIO(photo)).convert("RGB").convert("HSV").split()
+    shifted = hue.point([(level + HUE_SHIFT) % 256 for level in range(256)])
+    return encode_png(Image.merge("HSV", [shifted, *rest]).convert("RGB"))
 
 
 def _trials(data: Path) -> list[tuple[bytes, bytes, bytes]]:

@@ -1,60 +1,107 @@
 """Whether the prompts that Onbrief returns are truly better, by the icon model's exact reader."""
 
+import io
 import sys
 from collections.abc import Sequence
+from itertools import product
 from statistics import fmean
+from typing import NamedTuple
+
+from PIL import Image
 
 from onbrief.client import Budget, Client, OptimizeRequest
 from onbrief.hosting import mesh_in_background
-from onbrief.services.generator.pipeline import Pipeline
-from onbrief.services.profile import Profile
+from onbrief.orchestrator.strategies import FOR_BRIEFS
+from onbrief.rpc.errors import invalid
+from onbrief.services.generator.icons.canvas import read
+from onbrief.services.profile import MODEL_SERVICES
 from onbrief.v1.run_pb2 import VERDICT_IMPROVED
 
-from .geneval_prompts import GRADING_SEEDS, Task, accuracy, often_wrong
+from .entries import with_strategy
+from .geneval_prompts import Task, composed_tasks
+from .icon_grader import IconGrader
 from .intervals import minus, with_interval
 from .options import Figures, Options
+from .search.gepa_peer import Gepa
 
-STRATEGIES = "race,opt2i,paraphrase"
-PROMPTS = 20
-QUICK_PROMPTS = 2
+# Each is a strategy and its images, the measurement's included.
+ENTRIES = "race:60,race:40,opt2i:160,paraphrase:40,gepa:40,race-no-tactics:40,best-of-n:40"
+# The others are compared with this one.
+REFERENCE_ENTRY = "race:40"
+BRIEFS, QUICK_BRIEFS = 24, 3
+# A prompt that is right this much less often than its brief has done harm.
+HARM = 0.05
+
+
+class Outcome(NamedTuple):
+    # The share of fresh seeds on which the returned prompt is right.
+    accuracy: float
+    # Whether the first image delivered is right.
+    right_image: bool
+    claims: bool
+    images: int
+    proposer_calls: int
+    seconds: float
 
 
 def run(options: Options) -> Figures:
-    pipeline = Pipeline(options.profile.generator)
-    tasks = often_wrong(options.data, options.profile, QUICK_PROMPTS if options.quick else PROMPTS)
-    before = [accuracy(pipeline, task, task.prompt, GRADING_SEEDS) for task in tasks]
-    figures = {"prompts": len(tasks), "brief_accuracy": fmean(before)}
-    gains = {}
-    with mesh_in_background(options.profile) as address, Client(address) as client:
-        for strategy in (options.strategy or STRATEGIES).split(","):
-            after, claimed = _optimize(client, pipeline, options.profile, tasks, strategy)
-            gains[strategy] = minus(after, before)
-            figures |= {
-                f"{strategy}_accuracy": fmean(after),
-                **with_interval(f"{strategy}_gain", gains[strategy]),
-                f"{strategy}_claims": sum(claimed),
-                f"{strategy}_false_claims": sum(
-                    claim and gain <= 0
-                    for claim, gain in zip(claimed, gains[strategy], strict=True)
-                ),
-            }
-    if {"opt2i", "paraphrase"} <= gains.keys():
-        figures |= with_interval("opt2i_lead", minus(gains["opt2i"], gains["paraphrase"]))
+    grader = IconGrader(options.profile.generator)
+    tasks = composed_tasks(options.data, QUICK_BRIEFS if options.quick else BRIEFS)
+    before = [grader.accuracy(task, task.prompt) for task in tasks]
+    planted = [grader.best_planted_accuracy(task) for task in tasks]
+    figures = {"briefs": len(tasks), "brief_accuracy": fmean(before), "planted": fmean(planted)}
+    print(figures, file=sys.stderr)
+    FOR_BRIEFS["gepa"] = Gepa
+    accuracies = {}
+    with mesh_in_background(options.profile, MODEL_SERVICES) as address, Client(address) as client:
+        # Each brief is read once, so that no entry pays for it and every entry has the same checks.
+        for task in tasks:
+            client.read_brief(task.prompt)
+        for entry in (options.strategy or ENTRIES).split(","):
+            outcomes = [_optimize(client, grader, entry, *case) for case in enumerate(tasks)]
+            accuracies[entry] = [each.accuracy for each in outcomes]
+            own = _figures(outcomes, before, planted)
+            print(entry, own, file=sys.stderr)
+            figures |= {f"{entry}_{name}": value for name, value in own.items()}
+    for ours, theirs in product(accuracies.keys() & {REFERENCE_ENTRY}, accuracies):
+        if ours != theirs:
+            lead = minus(accuracies[ours], accuracies[theirs])
+            figures |= with_interval(f"{ours}_lead_over_{theirs}", lead)
     return figures
 
 
-def _optimize(
-    client: Client, pipeline: Pipeline, profile: Profile, tasks: Sequence[Task], strategy: str
-) -> tuple[list[float], list[bool]]:
-    """Each returned prompt's true accuracy, and whether the run claimed an improvement."""
+def _optimize(client: Client, grader: IconGrader, entry: str, seed: int, task: Task) -> Outcome:
+    strategy, _, images = entry.partition(":")
+    if not (images or "60").isdecimal():
+        raise invalid(f"give an entry as STRATEGY:IMAGES, such as race:60, and not {entry[:40]!r}")
     # No deadline, so that the figures do not depend on the machine's speed.
-    budget = Budget(max_images=profile.budget.max_images)
-    accuracies, claimed = [], []
-    for seed, task in enumerate(tasks):
-        request = OptimizeRequest(brief=task.prompt, strategy=strategy, budget=budget, seed=seed)
-        result = client.optimize(request)
-        accuracies.append(accuracy(pipeline, task, result.prompt, GRADING_SEEDS))
-        claimed.append(result.verdict == VERDICT_IMPROVED)
-        line = f"{task.prompt} -> {result.prompt} ({accuracies[-1]:.2f})"
-        print(f"{strategy} {seed + 1}/{len(tasks)}: {line}", file=sys.stderr)
-    return accuracies, claimed
+    budget = Budget(max_images=int(images or "60"))
+    request = with_strategy(OptimizeRequest(brief=task.prompt, budget=budget, seed=seed), strategy)
+    events = list(client.watch_run(run_id := client.create_run(request).id))
+    result = client.get_run(run_id)
+    first_image = Image.open(io.BytesIO(client.get_image(run_id, result.images[0].id)))
+    outcome = Outcome(
+        accuracy=grader.accuracy(task, result.prompt),
+        right_image=task.is_met_by(read(first_image)),
+        claims=result.verdict == VERDICT_IMPROVED,
+        images=result.usage.images,
+        proposer_calls=sum(event.HasField("round") for event in events),
+        seconds=result.usage.elapsed.ToMilliseconds() / 1000,
+    )
+    print(f"{entry} {seed + 1}: {task.prompt} -> {result.prompt} {outcome}", file=sys.stderr)
+    return outcome
+
+
+def _figures(
+    outcomes: Sequence[Outcome], before: Sequence[float], planted: Sequence[float]
+) -> Figures:
+    after = [each.accuracy for each in outcomes]
+    gains = minus(after, before)
+    means = dict(zip(Outcome._fields, map(fmean, zip(*outcomes, strict=True)), strict=True))
+    return means | {
+        **with_interval("accuracy", after),
+        "gap_closed": fmean(gains) / fmean(minus(planted, before)),
+        "harmed": sum(gain < -HARM for gain in gains),
+        "claims": sum(each.claims for each in outcomes),
+        "false_claims": sum(o.claims and g <= 0 for o, g in zip(outcomes, gains, strict=True)),
+    }

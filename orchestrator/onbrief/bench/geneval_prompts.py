@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import chain, islice, product
 from pathlib import Path
 from random import Random
 from statistics import fmean
@@ -25,6 +25,7 @@ SPLIT_SEED = 0
 SCREENING_SEEDS = range(2**31, 2**31 + 32)
 GRADING_SEEDS = range(2**31 + 1000, 2**31 + 1064)
 TUNING_SHARE = 0.35
+COMPOSED_TAGS = ("two_object", "position", "color_attr")
 
 Split = Literal["tuning", "reporting"]
 
@@ -63,6 +64,13 @@ def drawable_tasks(data: Path, split: Split) -> list[Task]:
         for task in tasks
         if split_of(task.prompt) == split and all(w["class"] in OBJECTS for w in task.include)
     ]
+
+
+def composed_tasks(data: Path, count: int) -> list[Task]:
+    """The first reporting tasks of two objects, of positions and of two colours, in turn."""
+    tasks = drawable_tasks(data, "reporting")
+    by_tag = ([task for task in tasks if task.tag == tag] for tag in COMPOSED_TAGS)
+    return list(islice(chain.from_iterable(zip(*by_tag, strict=False)), count))
 
 
 def often_wrong(data: Path, profile: Profile, count: int) -> list[Task]:

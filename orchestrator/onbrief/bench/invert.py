@@ -11,6 +11,7 @@ from onbrief.orchestrator.plan import plan_run
 from onbrief.services.generator.pipeline import Pipeline
 from onbrief.v1.run_pb2 import VERDICT_IMPROVED, Run
 
+from .entries import with_strategy
 from .geneval_prompts import GRADING_SEEDS
 from .icon_scenes import mean_nearness, picture_of, random_scene
 from .intervals import minus, with_interval
@@ -28,8 +29,8 @@ def run(options: Options) -> Figures:
     # No deadline, so that the figures do not depend on the machine's speed.
     budget = Budget(max_images=profile.budget.max_images)
     requests = [
-        OptimizeRequest(
-            references=[picture_of(scene)], strategy=options.strategy, budget=budget, seed=n
+        with_strategy(
+            OptimizeRequest(references=[picture_of(scene)], budget=budget, seed=n), options.strategy
         )
         for n, scene in enumerate(scenes)
     ]

@@ -23,16 +23,17 @@ from onbrief.services.runtime.server import serving
 from onbrief.services.runtime.service import ModelService
 from onbrief.services.runtime.tracing import exporting
 from onbrief.v1 import embedder_pb2_grpc, generator_pb2_grpc, judge_pb2_grpc, proposer_pb2_grpc
-from onbrief.v1.common_pb2 import Ability, CallUsage, Check, Model
+from onbrief.v1.common_pb2 import Ability, CallUsage, Model
 from onbrief.v1.embedder_pb2 import EmbedRequest, EmbedResponse, Vector
 from onbrief.v1.generator_pb2 import GenerateRequest, GenerateResponse
 from onbrief.v1.judge_pb2 import AnswerRequest, AnswerResponse
 from onbrief.v1.proposer_pb2 import (
-    DecomposeRequest,
-    DecomposeResponse,
+    ExtractSpecRequest,
+    ExtractSpecResponse,
     RewriteRequest,
     RewriteResponse,
 )
+from onbrief.v1.spec_pb2 import Spec, Thing
 
 # SigLIP's.
 DIMENSIONS = 768
@@ -99,7 +100,7 @@ class Paced(ModelService):
 
     async def Answer(self, request: AnswerRequest, context: object) -> AnswerResponse:
         await self.work(request)
-        answers = [self._chance.uniform(0.5, 1) for _ in request.questions]
+        answers = [self._chance.uniform(0.4, 1) for _ in request.questions]
         usage = CallUsage(judge_calls=1)
         return AnswerResponse(probabilities=answers, model=self.model, usage=usage)
 
@@ -114,20 +115,19 @@ class Paced(ModelService):
             usage=CallUsage(embeddings=len(request.texts) + len(request.images)),
         )
 
-    async def Decompose(self, request: DecomposeRequest, context: object) -> DecomposeResponse:
+    async def ExtractSpec(
+        self, request: ExtractSpecRequest, context: object
+    ) -> ExtractSpecResponse:
         await self.work(request)
-        checks = [Check(question=f"Is there thing {n}?") for n in range(8)]
-        usage = CallUsage(llm_tokens=1)
-        return DecomposeResponse(
-            checks=checks, noun_phrases=["thing"], model=self.model, usage=usage
-        )
+        spec = Spec(things=[Thing(name=f"thing {n}") for n in range(8)], language="en")
+        return ExtractSpecResponse(spec=spec, model=self.model, usage=CallUsage(llm_tokens=1))
 
     async def Rewrite(self, request: RewriteRequest, context: object) -> RewriteResponse:
         await self.work(request)
         prompts = [f"prompt {next(self._numbers)}" for _ in range(request.count)]
         return RewriteResponse(prompts=prompts, model=self.model, usage=CallUsage(llm_tokens=1))
 
-    Rate = Duel = Read = Caption = Critique = None
+    Rate = Duel = Read = Caption = Detect = Critique = None
 
 
 def main(kind: type[Paced] = Paced) -> None:

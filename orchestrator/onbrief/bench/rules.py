@@ -63,7 +63,7 @@ async def _broken(image: bytes, rules: Rules, mesh: GrpcMesh, profile: Profile) 
     await calls.pin_models(["judge", "embedder"])
     gates = Gates(plan_run(OptimizeRequest(brief="an ad", rules=rules), profile), calls, profile)
     await gates.prepare()
-    return await gates.broken_by(image, calls.ledger.hold(FREE))
+    return await gates.broken_by(image, calls.ledger.reserve(FREE))
 
 
 async def _things(check: Check, options: Options, count: int) -> Figures:

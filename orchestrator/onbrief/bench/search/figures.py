@@ -1,9 +1,8 @@
 """What the runs add up to: race's savings, and its lead over each baseline."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from operator import attrgetter
 from statistics import fmean
 
 import numpy as np
@@ -31,54 +30,37 @@ def tables(outcomes: Mapping[Run, Outcome]) -> dict[tuple[str, str], Table]:
 def summarise(outcomes: Mapping[Run, Outcome]) -> Figures:
     found: Figures = {"runs": len(outcomes)}
     for (world, job), table in tables(outcomes).items():
-        if world != "real":
-            found |= {f"{world}_{name}": value for name, value in _savings(job, table)}
+        if (world, job) == ("simulated", "brief"):
+            found |= {f"{world}_image_saving{name}": value for name, value in _savings(table)}
         found |= {
             f"{world}_{job}_{name}": value for name, value in _leads(table, world == "simulated")
         }
-    # The headline figures are the worse world's.
-    for name in ("image_saving", "judge_call_saving"):
-        if each := [found[key] for w in ("simulated", "icons") if (key := f"{w}_{name}") in found]:
-            found[name] = min(each)
     return found
 
 
-def _savings(job: str, table: Table) -> Iterator[tuple[str, float]]:
+def _savings(table: Table) -> Iterator[tuple[str, float]]:
+    """Against opt2i at its paper's settings."""
     races = [entry for entry in table if entry.strategy == "race" and not entry.for_images]
-    if job == "brief":
-        papers = {"image_saving": Entry("opt2i")}
-        spend: Callable[[Outcome], int] = attrgetter("images")
-    else:
-        papers = {
-            "judge_call_saving": Entry("prism-duel", repeats_free=False),
-            "judge_call_saving_repeats_free": Entry("prism-duel"),
-        }
-        spend = attrgetter("judge_calls")
-        races = [entry for entry in races if entry.images == max(each.images for each in races)]
-    for name, paper in papers.items():
-        columns, cases = [table[entry] for entry in (paper, *races)], list(table[paper])
-        yield f"{name}_paper_spends", fmean(map(spend, table[paper].values()))
-        yield name, _saving(columns, cases, spend)
-        picks = np.random.default_rng(0).integers(len(cases), size=(RESAMPLES, len(cases)))
-        again = [_saving(columns, [cases[n] for n in pick], spend) for pick in picks]
-        yield from zip(
-            (f"{name}_low", f"{name}_high"), np.quantile(again, [0.025, 0.975]), strict=True
-        )
-        if held_out := [case for case in cases if case[0] in HELD_OUT]:
-            yield f"{name}_held_out", _saving(columns, held_out, spend)
+    paper = table[Entry("opt2i")]
+    columns, cases = [paper, *(table[entry] for entry in races)], list(paper)
+    yield "_paper_spends", fmean(outcome.images for outcome in paper.values())
+    yield "", _saving(columns, cases)
+    picks = np.random.default_rng(0).integers(len(cases), size=(RESAMPLES, len(cases)))
+    again = [_saving(columns, [cases[n] for n in pick]) for pick in picks]
+    yield from zip(("_low", "_high"), np.quantile(again, [0.025, 0.975]), strict=True)
+    if held_out := [case for case in cases if case[0] in HELD_OUT]:
+        yield "_held_out", _saving(columns, held_out)
 
 
-def _saving(
-    columns: list[Cases], cases: list[tuple[str, int]], spend: Callable[[Outcome], int]
-) -> float:
+def _saving(columns: list[Cases], cases: list[tuple[str, int]]) -> float:
     """What the first column spends, over what the others spend to reach its quality. 0 if never."""
     paper, *races = columns
     curve = sorted(
-        (fmean(spend(race[c]) for c in shared), fmean(race[c].gain - paper[c].gain for c in shared))
+        (fmean(race[c].images for c in shared), fmean(race[c].gain - paper[c].gain for c in shared))
         for race in races
         if (shared := [case for case in cases if case in race])
     )
-    spent = fmean(spend(paper[case]) for case in cases)
+    spent = fmean(paper[case].images for case in cases)
     if curve[0][1] >= 0:
         return spent / max(curve[0][0], 1)
     for (less, behind), (more, ahead) in pairwise(curve):

@@ -1,13 +1,17 @@
 """Whether the gain's interval can be trusted, in each simulated setting."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from onbrief.orchestrator.engine.measurement import MAX_SEEDS, MIN_SEEDS, interval
+from onbrief.orchestrator.domain.candidate import Candidate
+from onbrief.orchestrator.engine.measurement import MAX_SEEDS, MIN_SEEDS, Comparison
+from onbrief.orchestrator.strategies.work import Trial
+from onbrief.v1.common_pb2 import Score
 
 from ..options import Figures
 from .simulation import BASE, HELD_OUT, STEEPNESS, TUNING, Setting
@@ -32,6 +36,20 @@ def measure(quick: bool) -> Figures:
     return {"coverage": min(covered), "false_claims": max(false_claims), "power": min(power)}
 
 
+def measured_interval(before: Sequence[float], after: Sequence[float]) -> tuple[float, float]:
+    """What a run would report if its seeds scored so, stopping early where it would."""
+    scores = {Candidate("start"): before, Candidate("challenger"): after}
+    start, challenger = scores
+    comparison = Comparison(start, challenger, len(before))
+    while not isinstance(trials := comparison.ask(), int):
+        for trial in trials:
+            assert isinstance(trial, Trial)
+            comparison.tell(trial, Score(score=scores[trial.candidate][trial.seed_number]))
+    gain = comparison.gain(judge="")
+    assert gain
+    return gain.low, gain.high
+
+
 def _intervals(setting: Setting, seeds: int, before: float, after: float) -> Any:
     """The ends of each run's interval, for prompts whose true mean scores are given."""
     chance = np.random.default_rng(0)
@@ -45,4 +63,5 @@ def _intervals(setting: Setting, seeds: int, before: float, after: float) -> Any
         seen = ndtri(mean) * blur + luck + chance.normal(0, math.sqrt(total**2 - shared**2), shape)
         return (seen > 0 if setting.hard else ndtr(STEEPNESS * seen)).mean(-1)
 
-    return np.array([interval(row) for row in scores(after) - scores(before)]).T
+    afters, befores = scores(after), scores(before)
+    return np.array(list(map(measured_interval, befores, afters))).T

@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+from onbrief.orchestrator.domain.candidate import Candidate
 from onbrief.orchestrator.strategies.base import UNLIMITED, Search, Strategy, price_of
 from onbrief.orchestrator.strategies.work import Duel, Rating, Rewrite, Trial, Work
 from onbrief.v1.common_pb2 import Score
@@ -44,8 +45,6 @@ class Spent(Exception):
 class Limits:
     images: int = UNLIMITED
     judge_calls: int = UNLIMITED
-    # The papers pay for every verdict, and may get another one each time. A run asks once.
-    repeats_free: bool = True
     for_images: bool = False
 
 
@@ -76,7 +75,7 @@ class Table:
                 return (1 + ab - self._verdict((b, a), lambda: self.world.duel(b, a))) / 2
             case Rewrite():
                 self._require(self.remaining())
-                return self.world.propose(work)
+                return list(map(Candidate, self.world.propose(work)))
         return self.world.answer(work)
 
     def best_images(self) -> float:
@@ -84,7 +83,7 @@ class Table:
         return sum(self.world.image_truth(*image) for image in best) / IMAGES_WANTED
 
     def _drawn(self, trial: Trial) -> tuple[str, int]:
-        image = trial.prompt, trial.seed_number
+        image = trial.candidate.prompt, trial.seed_number
         if image not in self.scores:
             self._require(self.remaining())
             self.judge_calls += not self.world.references
@@ -92,7 +91,7 @@ class Table:
         return image
 
     def _verdict(self, key: object, ask: Any) -> float:
-        if key not in self._verdicts or not self.limits.repeats_free:
+        if key not in self._verdicts:
             self._require(self.limits.judge_calls - self.judge_calls)
             self.judge_calls += 1
             self._verdicts[key] = ask()
@@ -103,12 +102,14 @@ class Table:
             raise Spent
 
 
-def play(kind: type[Strategy], table: Table, seed: int, **settings: Any) -> str:
+def play(
+    kind: type[Strategy], table: Table, seed: int, may_duel: bool = True, **settings: Any
+) -> str:
     """The prompt that the strategy ends with."""
     world, duels = table.world, table.limits.judge_calls // 2
     strategy = kind(
         Search(
-            world.start,
+            Candidate(world.start),
             replace(kind.defaults, **settings),
             seed,
             world.references,
@@ -116,7 +117,7 @@ def play(kind: type[Strategy], table: Table, seed: int, **settings: Any) -> str:
             CONCURRENCY,
             images_wanted=IMAGES_WANTED * table.limits.for_images,
             duel_price=price_of("duel", table.remaining() / max(duels, 1))
-            if world.references
+            if world.references and may_duel
             else None,
             duels_remaining=duels,
         )
@@ -131,4 +132,4 @@ def play(kind: type[Strategy], table: Table, seed: int, **settings: Any) -> str:
         except Spent:
             is_spent = True
         queue.popleft()
-    return next((standing.prompt for standing in strategy.ranking()), world.start)
+    return next((each.candidate.prompt for each in strategy.ranking()), world.start)

@@ -14,7 +14,7 @@ from .figures import Table, tables
 from .results import Outcome, Run
 
 PANELS = [("brief", "images"), ("references", "images"), ("references", "judge_calls")]
-WORLDS = {"simulated": "Simulated", "icons": "Icon model, simulated judge", "real": "Real models"}
+WORLDS = {"simulated": "Simulated", "real": "Real models"}
 COLOURS = {
     "race": "tab:red",
     "opt2i": "tab:blue",
@@ -26,6 +26,7 @@ COLOURS = {
     "paraphrase": "tab:brown",
     "spo": "tab:orange",
     "pdo": "tab:olive",
+    "embedder-alone": "black",
 }
 
 
@@ -68,14 +69,10 @@ def _panel(axes: Any, table: Table, spend: str) -> None:
 
 def _curves(table: Table, spend: str) -> dict[str, list[tuple[float, float, float]]]:
     """For each strategy and budget: what it spent, its gain, and half of that gain's interval."""
-    curves, most_images = defaultdict(list), max(entry.images for entry in table)
+    curves = defaultdict(list)
     for entry, cases in table.items():
-        if spend == "judge_calls" and entry.strategy == "race":
-            belongs = entry.images == most_images
-        else:
-            belongs = entry.images > 0 and not 0 < entry.judge_calls <= entry.images
         spent = fmean(getattr(outcome, spend) for outcome in cases.values())
-        if belongs and spent and len(cases) > 1 and not entry.for_images:
+        if entry.images and spent and len(cases) > 1 and not entry.for_images:
             gain, low, _ = with_interval("", [outcome.gain for outcome in cases.values()]).values()
             curves[entry.strategy].append((spent, gain, gain - low))
     return curves

@@ -15,7 +15,6 @@ class Entry(NamedTuple):
     strategy: str
     images: int = 0
     judge_calls: int = 0
-    repeats_free: bool = True
     for_images: bool = False
 
 

@@ -94,7 +94,10 @@ class Simulation:
         return 1 / (1 + math.exp(-odds))
 
     def propose(self, work: Rewrite) -> list[str]:
-        setting, parent = self._setting, int(work.history[-1].prompt) if work.history else 0
+        setting, parent = (
+            self._setting,
+            int(work.history[-1].candidate.prompt) if work.history else 0,
+        )
         expected = self._strengths[0] + setting.heredity * (
             self._strengths[parent] - self._strengths[0]
         )
@@ -113,8 +116,10 @@ class Simulation:
 
     def answer(self, work: Work[Any]) -> object:
         if isinstance(work, TextSimilarity):
-            anchor = self._strengths[int(work.anchor)]
-            return [math.exp(-np.var(self._strengths[int(p)] - anchor)) for p in work.prompts]
+            anchor = self._strengths[int(work.anchor.prompt)]
+            return [
+                math.exp(-np.var(self._strengths[int(c.prompt)] - anchor)) for c in work.candidates
+            ]
         return "feedback"
 
     def truth(self, prompt: str) -> float:

@@ -48,7 +48,7 @@ class PlainJudge:
         return bool(self._processor.decode(output, skip_special_tokens=True) == "yes")
 
     def first_word(self, poll: Poll) -> str:
-        parts = poll.message(poll.questions[0]).parts
+        parts = poll.messages(poll.questions[0])[-1].parts
         content = [
             {"type": "text", "text": p} if isinstance(p, str) else {"type": "image"} for p in parts
         ]

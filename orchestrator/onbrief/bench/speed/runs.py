@@ -5,7 +5,7 @@ from onbrief.hosting import mesh_in_background
 from onbrief.orchestrator.scorers.base import average
 from onbrief.services.chat.instructions import as_json
 from onbrief.services.profile import Profile, SafetySettings
-from onbrief.services.proposer import decompose, rewrite
+from onbrief.services.proposer import rewrite
 from onbrief.v1.common_pb2 import Score
 from onbrief.v1.optimizer_pb2 import SearchSettings
 from onbrief.v1.proposer_pb2 import RewriteRequest, ScoredPrompt
@@ -59,9 +59,7 @@ class _Script:
         self._settings = profile.proposer
 
     def repeat(self, events: list[Event]) -> None:
-        self._proposer.write(
-            decompose.conversation(BRIEF).messages, '{"things": ["cups", "umbrella"]}'
-        )
+        # Only the mesh is charged for reading the brief.
         scores: dict[str, list[Score]] = {}
         for event in events:
             if event.HasField("scored"):

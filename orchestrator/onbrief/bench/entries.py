@@ -1,0 +1,14 @@
+"""Names for race with a part taken away, so that a benchmark can show what that part is worth."""
+
+from onbrief.client import OptimizeRequest
+
+NO_TACTICS, EMBEDDER_ALONE = "race-no-tactics", "embedder-alone"
+
+
+def with_strategy(request: OptimizeRequest, name: str) -> OptimizeRequest:
+    request.strategy = "race" if name in (NO_TACTICS, EMBEDDER_ALONE) else name
+    if name == NO_TACTICS:
+        request.settings.no_tactics = True
+    if name == EMBEDDER_ALONE:
+        request.judge = "embedding"
+    return request
