@@ -39,6 +39,9 @@ class Encoder:
                 Reason.INVALID_PROFILE,
                 f"cannot load the model {self.model.name}; an embedder is CLIP, SigLIP or DINO",
             )
+        for module in self._network.modules():
+            if isinstance(module, torch.nn.MultiheadAttention):
+                module.register_forward_pre_hook(_tokens_outermost)
         self._processor = inference.load_processor(AutoProcessor, self.model)
         self._side = config.vision_config.image_size if self._reads else DINO_SIDE
         self.similarity_scale = SIGLIP_SCALE if "siglip" in config.model_type else CLIP_SCALE
@@ -105,6 +108,16 @@ class Encoder:
         space = text.rfind(" ", middle // 2 + 1, middle)
         cut = space if space > 0 else middle
         return self._pieces(text[:cut]) + self._pieces(text[cut:])
+
+
+def _tokens_outermost(_: object, inputs: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, ...]:
+    """The same values, laid out as torch's attention reads them.
+
+    Otherwise, for two images or more, SigLIP's pooling takes as long as the rest of the model.
+    """
+    query, tokens, _ = inputs
+    tokens = tokens.transpose(0, 1).contiguous().transpose(0, 1)
+    return query, tokens, tokens
 
 
 def _unit(rows: Tensor) -> list[Floats]:
