@@ -45,6 +45,11 @@ def test_the_plain_wording_says_all_but_the_exclusions():
     [
         (PAIR, "missed-first terse", "a photo of a blue dog, a red cup"),
         (PAIR, "there-is in-colour", "there is a cup in red and a dog in blue, photo"),
+        (
+            PAIR,
+            "there-is number-of-things",
+            "there are two subjects: a red cup and a blue dog, photo",
+        ),
         (LEFT, "turned-round", "a photo of a blue dog to the right of a red cup"),
         (LEFT, "places-first", "a photo: on the left a red cup, on the right a blue dog"),
         (CARS, "digits solid-colour", "3 solid yellow cars at the top"),

@@ -69,10 +69,12 @@ class _Writer:
         named = english.indefinite(medium or "picture")
         if not scene:
             return named
-        if scene.split()[0] in english.PREPOSITIONS | english.SIDES:
+        first_word = scene.split()[0]
+        if first_word in english.PREPOSITIONS | english.SIDES:
             # No opener fits before "on the left a cup".
             return scene if medium in _ANY_PICTURE else f"{named}: {scene}"
         verb = _be(clauses[0].first) if clauses else ""
+        verb = "are" if (english.number_in(first_word) or 0) > 1 else verb
         text = self._fill(Slot.OPENER, medium=named, scene=scene, **{"is": verb})
         if Slot.OPENER not in self._applied:
             return text if medium else scene
