@@ -14,7 +14,7 @@ from onbrief.hosting import mesh_in_background
 from onbrief.orchestrator.strategies import FOR_BRIEFS
 from onbrief.rpc.errors import invalid
 from onbrief.services.generator.icons.canvas import read
-from onbrief.services.profile import MODEL_SERVICES
+from onbrief.services.profile import MODEL_SERVICES, Profile
 from onbrief.v1.run_pb2 import VERDICT_IMPROVED
 
 from .entries import with_strategy
@@ -53,21 +53,23 @@ def run(options: Options) -> Figures:
     print(figures, file=sys.stderr)
     FOR_BRIEFS["gepa"] = Gepa
     accuracies = {}
-    with mesh_in_background(options.profile, MODEL_SERVICES) as address, Client(address) as client:
-        # Each brief is read once, so that no entry pays for it and every entry has the same checks.
-        for task in tasks:
-            client.read_brief(task.prompt)
-        for entry in (options.strategy or ENTRIES).split(","):
-            outcomes = [_optimize(client, grader, entry, *case) for case in enumerate(tasks)]
-            accuracies[entry] = [each.accuracy for each in outcomes]
-            own = _figures(outcomes, before, planted)
-            print(entry, own, file=sys.stderr)
-            figures |= {f"{entry}_{name}": value for name, value in own.items()}
+    for entry in (options.strategy or ENTRIES).split(","):
+        outcomes = _play(options.profile, grader, entry, tasks)
+        accuracies[entry] = [each.accuracy for each in outcomes]
+        own = _figures(outcomes, before, planted)
+        print(entry, own, file=sys.stderr)
+        figures |= {f"{entry}_{name}": value for name, value in own.items()}
     for ours, theirs in product(accuracies.keys() & {REFERENCE_ENTRY}, accuracies):
         if ours != theirs:
             lead = minus(accuracies[ours], accuracies[theirs])
             figures |= with_interval(f"{ours}_lead_over_{theirs}", lead)
     return figures
+
+
+def _play(profile: Profile, grader: IconGrader, entry: str, tasks: Sequence[Task]) -> list[Outcome]:
+    """On services of its own, so that no entry is made faster by what another left in a cache."""
+    with mesh_in_background(profile, MODEL_SERVICES) as address, Client(address) as client:
+        return [_optimize(client, grader, entry, *case) for case in enumerate(tasks)]
 
 
 def _optimize(client: Client, grader: IconGrader, entry: str, seed: int, task: Task) -> Outcome:
