@@ -233,3 +233,24 @@ async def test_any_brief_gives_a_valid_graph_within_its_quote(brief):
     assert reader.tokens <= reader.worst_case()
     assert len(checks) == len({check.question for check in checks}) <= MAX_CHECKS
     assert all(0 <= parent < n for n, check in enumerate(checks) for parent in check.depends_on)
+
+
+@pytest.mark.parametrize(
+    ("brief", "wanted", "unwanted"),
+    [
+        ("a cup and a plate on a table", "Is the cup on the table?", ""),
+        ("a cup and a plate on a table", "Is the plate on the table?", ""),
+        ("a clinic with signs in the lobby", "Are the signs in the lobby?", "clinic in"),
+        ("a gym with a sign near the door", "Is the sign near the door?", "gym near"),
+        ("There is grass and a bridge", "Is there grass?", "grass bridge"),
+        ("ten children standing on a bench", "Are the children standing on the bench?", ""),
+        ("Set of seven paper bags Stock photo", "Are there seven paper bags?", "photo"),
+        ("a neatly arranged box", "Is there a neatly arranged box?", "neatly box"),
+        ("Create an ad showing the best teapot", "Is there a teapot?", "best"),
+        ("a sports shoe, set against a wall", "Is there a sports shoe?", "a set"),
+    ],
+)
+async def test_a_check_is_about_the_right_thing(brief, wanted, unwanted):
+    checks = "\n".join(await outline(brief))
+    assert wanted in checks
+    assert not unwanted or unwanted not in checks

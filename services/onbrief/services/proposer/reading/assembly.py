@@ -13,6 +13,11 @@ _SETTINGS = english.word_set(
     "sunset sunrise dawn dusk twilight night nighttime day daytime daylight noon morning afternoon "
     "evening hour spring summer autumn fall winter background backdrop"
 )
+# Praise that no picture could show.
+_UNSEEN = english.word_set(
+    "best right trusted complimentary relevant special unique high-quality affordable exclusive "
+    "favorite favourite popular reliable locally-sourced latest"
+)
 _PLACE = re.compile(rf"(?:in|on|at|to)(?: the)?(?: (?:{'|'.join(english.SIDES)}))+")
 
 
@@ -77,7 +82,7 @@ class SpecBuilder:
         *first, last = mention.name.split()
         starts_sentence = mention.span.start == 0 and not mention.describing
         if self._has_brand_names and last.islower():
-            first = _without_brand_names(first, starts_sentence)
+            first = _visible_words(first, starts_sentence)
         name = " ".join([*first, last])
         return name.lower() if starts_sentence and name[1:].islower() else name
 
@@ -85,10 +90,11 @@ class SpecBuilder:
         words = [word for word in mention.describing if english.number_in(word) is None]
         if self._has_brand_names:
             starts_sentence = mention.span.start == 0 and mention.name.islower()
-            words = _without_brand_names(words, starts_sentence)
+            words = _visible_words(words, starts_sentence)
         if mention.span.start == 0:
             words[:1] = [word.lower() for word in words[:1]]
-        return words
+        # An adverb is one attribute with the word that it qualifies, as in "neatly arranged".
+        return re.findall(r"\S+ly \S+ed\b|\S+", " ".join(words))
 
     def _label(self, thing: Thing) -> str:
         namesakes = sum(each.name == thing.name for each in self._spec.things)
@@ -122,9 +128,10 @@ def _is_attribute(statement: Statement) -> bool:
     return statement.is_description and not is_action
 
 
-def _without_brand_names(words: Sequence[str], starts_sentence: bool) -> list[str]:
+def _visible_words(words: Sequence[str], starts_sentence: bool) -> list[str]:
     """A judge cannot see that a backpack is a "Northpeak Daytripper"."""
     is_capital = [word[0].isupper() and word.lower() not in english.COLOURS for word in words]
     if starts_sentence and words and not any(is_capital[1:2]):
         is_capital[0] = False
-    return [word for word, capital in zip(words, is_capital, strict=True) if not capital]
+    plain = (word for word, capital in zip(words, is_capital, strict=True) if not capital)
+    return [word for word in plain if word.lower() not in _UNSEEN]

@@ -20,12 +20,13 @@ REFERENCE_NOUNS = tuple("lantern jacket river sailor growth success weekend stra
 _SALES_TALK = re.compile(
     r"(?i)!|\b(?:campaign|launch|promo\w*|customers?|brand|retargeting|sale|our|your|introducing)\b"
 )
+_SELLING = re.compile(r"\b(?:highlight|promot|emphasi[sz]|offer|designed|free|available|from)")
 # These speak of the advertising, however physical they sound.
 _TRADE_WORDS = english.word_set(
     "ad ads advert advertisement commercial banner post promotion campaign sale offer range line "
     "collection brand company business agency logo website name product products item items "
     "customer customers client clients viewers users audience design image images visuals "
-    "colourway colorway treat theme"
+    "colourway colorway treat theme nature music colors colours"
 )
 # Only a short link between two things is taken to be about the picture.
 _LONGEST_LINK = 4
@@ -87,6 +88,8 @@ def _is_visible_on_its_face(mention: Mention) -> bool | None:
 def _is_about_picture(statement: Statement, seen: Collection[Mention]) -> bool:
     words = statement.predicate.split()
     if not statement.subjects or statement.subjects[0] not in seen:
+        return False
+    if _SELLING.search(statement.predicate):
         return False
     if not statement.object:
         return statement.is_description or not english.SIDES.isdisjoint(words)

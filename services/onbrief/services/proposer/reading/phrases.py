@@ -22,7 +22,8 @@ _FRAMING = re.compile(
     r"(?:this|the) (?:image|picture|photo) (?:shows|features|has|contains|consists of))\b"
 )
 _QUANTIFIERS = re.compile(
-    r"(?i)\b(?:an? (?:pair|set|group|lot|bunch|couple|number|total) of|lots of|very|also|exactly)\b"
+    r"(?i)\b(?:(?:an? |the |^)(?:pair|set|group|lot|bunch|couple|number|total|view|variety) of|"
+    r"(?:an? )?(?:images?|photos|pictures) of|lots of|very|also|exactly)\b|(?<=left|ight)[ -]hand\b"
 )
 _SMALL_WORDS = english.FUNCTION_WORDS | english.word_set(f"has have had & , ; : . ! ? ( ) {FRAME}")
 _TAGS = {"NOUN": NOUN, "VERB": VERB, "ADJ": ADJECTIVE, "ADV": ADJECTIVE}
@@ -84,8 +85,16 @@ def _tags(words: Sequence[Word], index: int, phrase: range) -> list[str]:
         return [NOUN if is_fruit else ADJECTIVE]
     if (before, after[:1]) == ("(", [")"]) and len(phrase) <= 2:
         return [ADJECTIVE]
+    previous = words[index - 1].lower if index > phrase.start else ""
+    if follows_article and not is_last and (_is_adverb(word) or _is_adverb(previous)):
+        return [ADJECTIVE]
+    is_introduced = phrase.start > 1 and words[phrase.start - 2].lower == "there"
     if len(phrase) == 1 and before in english.COPULAS and known - {NOUN}:
-        known.discard(NOUN)
+        known = {NOUN} if is_introduced else known - {NOUN}
+    elif _must_be_verb(word, previous or before, after if is_last else ()) and VERB in known:
+        known = {VERB}
+    elif is_last and previous and _must_be_noun(before, previous, word):
+        known = {NOUN}
     elif may_lead_on and follows_article and ADJECTIVE in known:
         known = {ADJECTIVE}
     elif follows_article and is_last and _only_modifiers(words[phrase.start : index]):
@@ -95,10 +104,31 @@ def _tags(words: Sequence[Word], index: int, phrase: range) -> list[str]:
         known = {NOUN} if known == {NOUN, VERB} else known - {VERB} | {NOUN, ADJECTIVE}
     elif NOUN in known and index > phrase.start and (follows_article or is_last):
         # As "card" in "a business card". A verb there would end in -s, or follow a plural.
-        is_inflected = word.endswith(("s", "ing", "ed"))
-        if not (is_inflected or english.is_plural(words[index - 1].lower)):
+        is_inflected = english.is_plural(word) or word.endswith(("ing", "ed"))
+        if not (is_inflected or english.is_plural(previous)):
             known.discard(VERB)
     return [tag for tag in (NOUN, VERB, ADJECTIVE) if tag in known]
+
+
+def _is_adverb(word: str) -> bool:
+    return word.endswith("ly") and list(getAllLemmas(word)) == ["ADV"]
+
+
+def _must_be_verb(word: str, previous: str, after: Sequence[str]) -> bool:
+    """As in "children standing on" and ", set against"."""
+    if english.PREPOSITIONS.isdisjoint(after[:1]) or after[0] == "of":
+        return False
+    return (english.is_plural(previous) and word.endswith("ing")) or (previous, word) == (
+        ",",
+        "set",
+    )
+
+
+def _must_be_noun(before: str, previous: str, last: str) -> bool:
+    """Of the last word of a phrase, as in "a sports shoe" and "tram ad"."""
+    follows_plural = before in ("a", "an") and english.is_plural(previous)
+    is_unknown = last.isalpha() and not is_in_dictionary(last)
+    return (follows_plural or is_unknown) and not english.is_participle(last)
 
 
 def _only_modifiers(words: Sequence[Word]) -> bool:

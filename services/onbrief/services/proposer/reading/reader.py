@@ -24,6 +24,7 @@ _LONGEST_SENTENCE = 400
 # Sentences asked about at once.
 _WIDTH = 16
 _NOUNS_A_POLL = 64
+_WHERE = ("in", "on", "at", "inside", "near")
 
 
 class BriefReader:
@@ -75,8 +76,11 @@ class BriefReader:
             for mention in each.mentions:
                 if mention not in settings:
                     builder.add_thing(mention)
-        for statement, subject in await self._subjects(parsed, statements):
-            builder.add_statement(statement, subject)
+        for each, own in zip(parsed, await self._subjects(parsed, statements), strict=True):
+            for statement, subject in own:
+                builder.add_statement(statement, subject)
+                for other in _sharing(statement, subject, each):
+                    builder.add_statement(statement, other)
         builder.finish()
         if parsed and not (spec.things or spec.details):
             # It names nothing to draw, so the picture is to be about its topic.
@@ -104,17 +108,16 @@ class BriefReader:
 
     async def _subjects(
         self, parsed: Sequence[ParsedSentence], statements: Sequence[Sequence[Statement]]
-    ) -> list[tuple[Statement, Mention | None]]:
-        """The model is asked only where there is a choice."""
+    ) -> list[list[tuple[Statement, Mention | None]]]:
+        """Each sentence's. The model is asked only where there is a choice."""
         asked = []
         for number, own in enumerate(statements):
             context = " ".join(p.sentence.text for p in parsed[max(number - 1, 0) : number + 1])
             choices = {s.text: _names(s.subjects) for s in own if len(_names(s.subjects)) > 1}
             asked.append(questions.subjects(context, choices))
         return [
-            (statement, _named(statement.subjects, answers.get(statement.text)))
+            [(each, _named(each.subjects, answers.get(each.text))) for each in own]
             for own, answers in zip(statements, await self._ask(asked), strict=True)
-            for statement in own
         ]
 
     async def _ask(self, conversations: Sequence[Conversation]) -> list[dict[str, Any]]:
@@ -174,6 +177,15 @@ def _descriptions(sentences: Sequence[Sentence], spec: Spec) -> list[ParsedSente
 def _statements(parsed: Sequence[ParsedSentence]) -> list[list[Statement]]:
     earlier = [[], *(each.mentions for each in parsed)]
     return [list(each.statements(own)) for each, own in zip(parsed, earlier, strict=False)]
+
+
+def _sharing(
+    statement: Statement, subject: Mention | None, parsed: ParsedSentence
+) -> list[Mention]:
+    """In "a cup and a plate on a table", both are on it."""
+    if not (subject and statement.object and statement.predicate.split()[-1] in _WHERE):
+        return []
+    return [m for m in parsed.listed_with(subject) if m != subject and m in statement.subjects]
 
 
 def _names(mentions: Sequence[Mention]) -> list[str]:

@@ -1,5 +1,6 @@
 """Turns the model's answers about a brief's sentences into things and what is said of them."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -13,6 +14,8 @@ LONGEST_NAME = 3
 _CLAUSE_ENDS = english.CONJUNCTIONS | english.word_set("& , ; : . ! ? ( )")
 _UNSAID = english.PRONOUNS | english.COPULAS | {FRAME}
 _NEVER_DESCRIBE = english.word_set("getting using having making creating offering showing adding")
+_JOINERS = english.word_set("and & ,")
+_WHEREABOUTS = re.compile(r"(in|at) the|(near|above|over|beside|\w+ing towards?)( the)?")
 _OWNERS = english.word_set("he she it they")
 
 
@@ -158,12 +161,33 @@ class ParsedSentence:
             source=self.sentence.source_of(words[0].start, end),
         )
 
+    def listed_with(self, mention: Mention) -> list[Mention]:
+        """All of "a cup, a plate and a fork", given any one of them."""
+        lists: list[list[Mention]] = []
+        for each in self.mentions:
+            start = lists[-1][-1].span.stop if lists else 0
+            between = {word.lower for word in self.words[start : each.span.start]}
+            if lists and between & _JOINERS and between <= _JOINERS | english.DETERMINERS:
+                lists[-1].append(each)
+            else:
+                lists.append([each])
+        return next((own for own in lists if mention in own), [mention])
+
+    def _is_about_last(self, said: Sequence[str], last: Mention) -> bool:
+        """As "of" always is, and "in the lobby" is in "a clinic with signs in the lobby"."""
+        lead_in = {word.lower for word in self.words[: last.span.start][-2:]}
+        is_a_part = "with" in lead_in and bool(_WHEREABOUTS.fullmatch(" ".join(said)))
+        return said[0] == "of" or is_a_part
+
     def _subjects(
         self, clause: list[int], seen: int, target: Mention | None, earlier: Sequence[Mention]
     ) -> tuple[Mention, ...]:
         """`seen` of the sentence's mentions come before the clause."""
         before = self.mentions[:seen][::-1]
-        if self.words[clause[0]].lower in _OWNERS:
+        said = [self.words[index].lower for index in clause]
+        if said[0] in _OWNERS:
             return (*before, *earlier)
+        if before and clause[0] == before[0].span.stop and self._is_about_last(said, before[0]):
+            return (before[0],)
         # With nothing before it, as in "On the shelf is a kettle", it is about what comes next.
         return tuple(before or [each for each in self.mentions if each is not target][:1])

@@ -40,6 +40,7 @@ _CUES = [
     ("format", r"\b(?:leave|keep|need|allow) (?:some |enough |plenty of )?(?:room|space)\b[^,]*"),
     ("format", r"(?:\b(?:of|in|at) )?(?:\bsize )?\b\d{2,4} ?[x×] ?\d{2,4}(?: ?px| pixels)?"),  # noqa: RUF001
     ("format", r"\b(?:on|for) (?:our )?(?:social(?: media)?|instagram|facebook|tiktok|linkedin)\b"),
+    ("format", r"(?:[-|] )?\bstock (?:photo|image|vector|illustration)\b(?! of).*"),
     ("offer", r"(?:\b(?:up to|get|save|an?) )*\b\d+ ?% (?:off|discount)(?: offer)?"),
     ("offer", r"\bbuy (?:\d+|one|two),? get \w+(?: free)?|\bbogo\b|\b(?:use|promo) code \w+"),
     ("offer", rf"\bfree (?:shipping|delivery|returns|trial)(?: \w+)*?(?: over {_MONEY})?"),
@@ -72,7 +73,7 @@ _COPY = re.compile(
 )
 _LETTERING = re.compile(
     r"(?i)(?:\b(?:with|and|that|which|for|about|an?|the|it|bold|big|large|includ\w+|add|featur\w+|"
-    r"display\w*|show\w*|promoting|announcing|overlay|say\w*|read\w*|spell\w*|labell?ed|titled|"
+    r"display\w*|show\w*|promoting|advertising|announcing|overlay|say\w*|read\w*|spell\w*|labell?ed|titled|"
     rf"written|text|words?|letters?|lettering|slogan|caption|message|phrase)[:,]? )*{QUOTE}"
     r"(?: (?:written|printed) on it\b)?"
 )
