@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import fmean
 from typing import Any
 
+from lemminflect import getAllLemmas
+
 from onbrief import english
 from onbrief.client import Client, OnbriefError
 from onbrief.hosting import mesh_in_background
@@ -97,10 +99,8 @@ def _exclusions(options: Options, read: Read) -> Figures:
 
 def _listing(options: Options, read: Read) -> Figures:
     """Prints the checks of briefs that the reader was not developed on, for someone to label."""
-    briefs = [
-        *_rows(options, "banner_requests")[25:],
-        *(row["brief"] for row in _rows(options, "textinvision")[2::6][:35]),
-    ]
+    rows = _rows(options, "textinvision")
+    briefs = [row["brief"] for row in (*rows[4::6], *rows[131::6], *rows[212::6])][:60]
     readings = [each.checks if each else [] for each in read(briefs)]
     for brief, checks in zip(briefs, readings, strict=True):
         print(json.dumps([brief, [check.question for check in checks]]), file=sys.stderr)
@@ -113,6 +113,11 @@ def _rows(options: Options, name: str) -> Sequence[Any]:
 
 
 def _stems(text: str) -> list[str]:
-    """Without the numbers by which the graphs tell two things of one name apart."""
+    """Without the numbers by which the graphs tell two things of one name apart.
+
+    The graphs write "float" and "wood" where the text has "floating" and "wooden".
+    """
     words = (word.partition("_")[0].removesuffix("'s") for word in english.words_of(text))
-    return [english.stem(word) for word in words if word not in english.FUNCTION_WORDS]
+    content = (word for word in words if word not in english.FUNCTION_WORDS)
+    bare = (getAllLemmas(word).get("VERB", [word])[0] for word in content)
+    return [english.stem("wood" if word == "wooden" else word) for word in bare]
