@@ -188,3 +188,8 @@ def test_no_sheet_crashes_the_reader(tmp_path_factory, records, as_json):
     with suppress(OnbriefError):
         for row in rows_of(read_sheet(path), path.parent, OptimizeRequest()):
             assert row.problem or row.request().brief.strip()
+
+
+def test_a_brief_in_a_sheet_may_be_as_long_as_any(read):
+    [row] = read("a.csv", "brief\n" + "a red cup. " * 1800)
+    assert (row.problem, len(row.request().brief)) == ("", 19_799)

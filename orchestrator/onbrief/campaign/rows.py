@@ -61,7 +61,7 @@ def _request(
     )
     request.brief = brief
     if brief or not request.references:
-        limits.require_text("the brief", brief)
+        limits.require_text("the brief", brief, limits.MAX_BRIEF_CHARACTERS)
     limits.require_labels(request.labels)
     return request
 
