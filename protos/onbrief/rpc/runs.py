@@ -3,7 +3,14 @@
 from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
 
-from onbrief.v1.run_pb2 import Event, Image, Run
+from onbrief.v1.run_pb2 import (
+    RUN_STATE_CANCELLED,
+    RUN_STATE_SUCCEEDED,
+    STOP_REASON_NOTHING_PASSED,
+    Event,
+    Image,
+    Run,
+)
 
 # In place of a rule, for an image that is held back because a call failed. That is no verdict.
 UNCHECKED = "could not be checked"
@@ -18,8 +25,18 @@ def fails_checks(image: Image) -> bool:
     return image.HasField("passes") and not image.passes
 
 
+def is_cut_short(run: Run) -> bool:
+    """It has a result, but a failure ended its search."""
+    return run.state == RUN_STATE_SUCCEEDED and run.HasField("error")
+
+
+def is_resumable(run: Run) -> bool:
+    has_failed = run.HasField("error") and run.stop_reason != STOP_REASON_NOTHING_PASSED
+    return has_failed or run.state == RUN_STATE_CANCELLED
+
+
 def listed_images(run: Run) -> list[Image]:
-    """All whose files GetImage serves."""
+    """All whose files GetImage serves, unless it is asked for one that was stopped."""
     sides = [side for pair in run.gain.pairs for side in (pair.before, pair.after) if side.id]
     return [*run.images, *sides, *(Image(id=reference) for reference in run.references)]
 

@@ -24,33 +24,35 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17onbrief/v1/common.proto\x12\nonbrief.v1\"\'\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\t\"\x11\n\x0f\x44\x65scribeRequest\"\xb7\x01\n\x0b\x44\x65scription\x12 \n\x05model\x18\x01 \x01(\x0b\x32\x11.onbrief.v1.Model\x12\x10\n\x08\x63\x61pacity\x18\x02 \x01(\x05\x12\'\n\x0cvision_model\x18\x03 \x01(\x0b\x32\x11.onbrief.v1.Model\x12&\n\tabilities\x18\x04 \x03(\x0e\x32\x13.onbrief.v1.Ability\x12#\n\x08rewriter\x18\x05 \x01(\x0b\x32\x11.onbrief.v1.Model\"X\n\tCallUsage\x12\x0e\n\x06images\x18\x01 \x01(\x05\x12\x13\n\x0bjudge_calls\x18\x02 \x01(\x05\x12\x12\n\nembeddings\x18\x03 \x01(\x05\x12\x12\n\nllm_tokens\x18\x04 \x01(\x05\"P\n\x05\x43heck\x12\x10\n\x08question\x18\x01 \x01(\t\x12\x12\n\ndepends_on\x18\x02 \x03(\x05\x12\x0f\n\x07negated\x18\x03 \x01(\x08\x12\x10\n\x08optional\x18\x04 \x01(\x08\"3\n\nCheckScore\x12\x10\n\x08question\x18\x01 \x01(\t\x12\x13\n\x0bprobability\x18\x02 \x01(\x01\"u\n\x05Score\x12\r\n\x05score\x18\x01 \x01(\x01\x12&\n\x06\x63hecks\x18\x02 \x03(\x0b\x32\x16.onbrief.v1.CheckScore\x12\x13\n\x06passes\x18\x03 \x01(\x08H\x00\x88\x01\x01\x12\x15\n\rfailed_checks\x18\x04 \x03(\tB\t\n\x07_passes\"?\n\x03\x42ox\x12\x0c\n\x04left\x18\x01 \x01(\x01\x12\x0b\n\x03top\x18\x02 \x01(\x01\x12\r\n\x05width\x18\x03 \x01(\x01\x12\x0e\n\x06height\x18\x04 \x01(\x01\"3\n\x04Logo\x12\r\n\x05image\x18\x01 \x01(\x0c\x12\x1c\n\x03\x62ox\x18\x02 \x01(\x0b\x32\x0f.onbrief.v1.Box*\xb7\x01\n\x07\x41\x62ility\x12\x17\n\x13\x41\x42ILITY_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x41\x42ILITY_IMAGES\x10\x01\x12\x1a\n\x16\x41\x42ILITY_SEVERAL_IMAGES\x10\x02\x12\x11\n\rABILITY_SEEDS\x10\x03\x12\x14\n\x10\x41\x42ILITY_LOGPROBS\x10\x04\x12\x1d\n\x19\x41\x42ILITY_STRUCTURED_OUTPUT\x10\x05\x12\x1b\n\x17\x41\x42ILITY_NEGATIVE_PROMPT\x10\x06*\x80\x01\n\x08\x41\x64\x64ition\x12\x18\n\x14\x41\x44\x44ITION_UNSPECIFIED\x10\x00\x12\x14\n\x10\x41\x44\x44ITION_CONCISE\x10\x01\x12\x17\n\x13\x41\x44\x44ITION_PRIORITISE\x10\x02\x12\x13\n\x0f\x41\x44\x44ITION_REASON\x10\x03\x12\x16\n\x12\x41\x44\x44ITION_STRUCTURE\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17onbrief/v1/common.proto\x12\nonbrief.v1\"9\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\t\x12\x10\n\x08settings\x18\x03 \x01(\t\"\x11\n\x0f\x44\x65scribeRequest\"\xb7\x01\n\x0b\x44\x65scription\x12 \n\x05model\x18\x01 \x01(\x0b\x32\x11.onbrief.v1.Model\x12\x10\n\x08\x63\x61pacity\x18\x02 \x01(\x05\x12\'\n\x0cvision_model\x18\x03 \x01(\x0b\x32\x11.onbrief.v1.Model\x12&\n\tabilities\x18\x04 \x03(\x0e\x32\x13.onbrief.v1.Ability\x12#\n\x08rewriter\x18\x05 \x01(\x0b\x32\x11.onbrief.v1.Model\"X\n\tCallUsage\x12\x0e\n\x06images\x18\x01 \x01(\x05\x12\x13\n\x0bjudge_calls\x18\x02 \x01(\x05\x12\x12\n\nembeddings\x18\x03 \x01(\x05\x12\x12\n\nllm_tokens\x18\x04 \x01(\x05\"P\n\x05\x43heck\x12\x10\n\x08question\x18\x01 \x01(\t\x12\x12\n\ndepends_on\x18\x02 \x03(\x05\x12\x0f\n\x07negated\x18\x03 \x01(\x08\x12\x10\n\x08optional\x18\x04 \x01(\x08\"3\n\nCheckScore\x12\x10\n\x08question\x18\x01 \x01(\t\x12\x13\n\x0bprobability\x18\x02 \x01(\x01\"u\n\x05Score\x12\r\n\x05score\x18\x01 \x01(\x01\x12&\n\x06\x63hecks\x18\x02 \x03(\x0b\x32\x16.onbrief.v1.CheckScore\x12\x13\n\x06passes\x18\x03 \x01(\x08H\x00\x88\x01\x01\x12\x15\n\rfailed_checks\x18\x04 \x03(\tB\t\n\x07_passes\"?\n\x03\x42ox\x12\x0c\n\x04left\x18\x01 \x01(\x01\x12\x0b\n\x03top\x18\x02 \x01(\x01\x12\r\n\x05width\x18\x03 \x01(\x01\x12\x0e\n\x06height\x18\x04 \x01(\x01\"3\n\x04Logo\x12\r\n\x05image\x18\x01 \x01(\x0c\x12\x1c\n\x03\x62ox\x18\x02 \x01(\x0b\x32\x0f.onbrief.v1.Box\"R\n\x08\x41udition\x12\r\n\x05pairs\x18\x01 \x01(\x05\x12\x10\n\x08\x61\x63\x63uracy\x18\x02 \x01(\x01\x12\x15\n\rposition_bias\x18\x03 \x01(\x01\x12\x0e\n\x06weight\x18\x04 \x01(\x01*\xb7\x01\n\x07\x41\x62ility\x12\x17\n\x13\x41\x42ILITY_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x41\x42ILITY_IMAGES\x10\x01\x12\x1a\n\x16\x41\x42ILITY_SEVERAL_IMAGES\x10\x02\x12\x11\n\rABILITY_SEEDS\x10\x03\x12\x14\n\x10\x41\x42ILITY_LOGPROBS\x10\x04\x12\x1d\n\x19\x41\x42ILITY_STRUCTURED_OUTPUT\x10\x05\x12\x1b\n\x17\x41\x42ILITY_NEGATIVE_PROMPT\x10\x06*\x80\x01\n\x08\x41\x64\x64ition\x12\x18\n\x14\x41\x44\x44ITION_UNSPECIFIED\x10\x00\x12\x14\n\x10\x41\x44\x44ITION_CONCISE\x10\x01\x12\x17\n\x13\x41\x44\x44ITION_PRIORITISE\x10\x02\x12\x13\n\x0f\x41\x44\x44ITION_REASON\x10\x03\x12\x16\n\x12\x41\x44\x44ITION_STRUCTURE\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'onbrief.v1.common_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ABILITY']._serialized_start=748
-  _globals['_ABILITY']._serialized_end=931
-  _globals['_ADDITION']._serialized_start=934
-  _globals['_ADDITION']._serialized_end=1062
+  _globals['_ABILITY']._serialized_start=850
+  _globals['_ABILITY']._serialized_end=1033
+  _globals['_ADDITION']._serialized_start=1036
+  _globals['_ADDITION']._serialized_end=1164
   _globals['_MODEL']._serialized_start=39
-  _globals['_MODEL']._serialized_end=78
-  _globals['_DESCRIBEREQUEST']._serialized_start=80
-  _globals['_DESCRIBEREQUEST']._serialized_end=97
-  _globals['_DESCRIPTION']._serialized_start=100
-  _globals['_DESCRIPTION']._serialized_end=283
-  _globals['_CALLUSAGE']._serialized_start=285
-  _globals['_CALLUSAGE']._serialized_end=373
-  _globals['_CHECK']._serialized_start=375
-  _globals['_CHECK']._serialized_end=455
-  _globals['_CHECKSCORE']._serialized_start=457
-  _globals['_CHECKSCORE']._serialized_end=508
-  _globals['_SCORE']._serialized_start=510
-  _globals['_SCORE']._serialized_end=627
-  _globals['_BOX']._serialized_start=629
-  _globals['_BOX']._serialized_end=692
-  _globals['_LOGO']._serialized_start=694
-  _globals['_LOGO']._serialized_end=745
+  _globals['_MODEL']._serialized_end=96
+  _globals['_DESCRIBEREQUEST']._serialized_start=98
+  _globals['_DESCRIBEREQUEST']._serialized_end=115
+  _globals['_DESCRIPTION']._serialized_start=118
+  _globals['_DESCRIPTION']._serialized_end=301
+  _globals['_CALLUSAGE']._serialized_start=303
+  _globals['_CALLUSAGE']._serialized_end=391
+  _globals['_CHECK']._serialized_start=393
+  _globals['_CHECK']._serialized_end=473
+  _globals['_CHECKSCORE']._serialized_start=475
+  _globals['_CHECKSCORE']._serialized_end=526
+  _globals['_SCORE']._serialized_start=528
+  _globals['_SCORE']._serialized_end=645
+  _globals['_BOX']._serialized_start=647
+  _globals['_BOX']._serialized_end=710
+  _globals['_LOGO']._serialized_start=712
+  _globals['_LOGO']._serialized_end=763
+  _globals['_AUDITION']._serialized_start=765
+  _globals['_AUDITION']._serialized_end=847
 # @@protoc_insertion_point(module_scope)

@@ -70,6 +70,7 @@ class GenerateResponse(_message.Message):
     NOTE_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    PICTURE_FIELD_NUMBER: _builtins.int
     image: _builtins.bytes
     """The image as a PNG."""
     width: _builtins.int
@@ -90,6 +91,10 @@ class GenerateResponse(_message.Message):
     def usage(self) -> _common_pb2.CallUsage:
         """What the call spent."""
 
+    @_builtins.property
+    def picture(self) -> _common_pb2.Box:
+        """Where the model's picture is, if plain ground was put beside it."""
+
     def __init__(
         self,
         *,
@@ -100,10 +105,11 @@ class GenerateResponse(_message.Message):
         note: _builtins.str = ...,
         model: _common_pb2.Model | None = ...,
         usage: _common_pb2.CallUsage | None = ...,
+        picture: _common_pb2.Box | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "picture", b"picture", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blank", b"blank", "height", b"height", "image", b"image", "model", b"model", "note", b"note", "usage", b"usage", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blank", b"blank", "height", b"height", "image", b"image", "model", b"model", "note", b"note", "picture", b"picture", "usage", b"usage", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -270,13 +270,21 @@ class Line(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     CONFIDENCE_FIELD_NUMBER: _builtins.int
     BOX_FIELD_NUMBER: _builtins.int
+    OTHER_READINGS_FIELD_NUMBER: _builtins.int
+    IS_LETTERING_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """As it was read."""
     confidence: _builtins.float
     """In 0..1."""
+    is_lettering: _builtins.bool
+    """It is surely a line of lettering, even if `text` is empty because it could not be read."""
     @_builtins.property
     def box(self) -> _common_pb2.Box:
         """Where it is."""
+
+    @_builtins.property
+    def other_readings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What it spells when it is mirrored or turned over, if anything."""
 
     def __init__(
         self,
@@ -284,10 +292,12 @@ class Line(_message.Message):
         text: _builtins.str = ...,
         confidence: _builtins.float = ...,
         box: _common_pb2.Box | None = ...,
+        other_readings: _abc.Iterable[_builtins.str] | None = ...,
+        is_lettering: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["box", b"box"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["box", b"box", "confidence", b"confidence", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["box", b"box", "confidence", b"confidence", "is_lettering", b"is_lettering", "other_readings", b"other_readings", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

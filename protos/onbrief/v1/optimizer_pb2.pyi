@@ -215,14 +215,16 @@ class Rules(_message.Message):
         keep_phrases: _abc.Iterable[_builtins.str] | None = ...,
         negative_prompt: _builtins.str = ...,
         wording: _abc.Iterable[_builtins.str] | None = ...,
-        allow_other_lettering: _builtins.bool = ...,
+        allow_other_lettering: _builtins.bool | None = ...,
         logo: _common_pb2.Logo | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["logo", b"logo"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_allow_other_lettering", b"_allow_other_lettering", "allow_other_lettering", b"allow_other_lettering", "logo", b"logo"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_other_lettering", b"allow_other_lettering", "banned_words", b"banned_words", "keep_phrases", b"keep_phrases", "logo", b"logo", "must_not_show", b"must_not_show", "must_show", b"must_show", "negative_prompt", b"negative_prompt", "wording", b"wording"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_allow_other_lettering", b"_allow_other_lettering", "allow_other_lettering", b"allow_other_lettering", "banned_words", b"banned_words", "keep_phrases", b"keep_phrases", "logo", b"logo", "must_not_show", b"must_not_show", "must_show", b"must_show", "negative_prompt", b"negative_prompt", "wording", b"wording"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__allow_other_lettering: _TypeAlias = _typing.Literal["allow_other_lettering"]  # noqa: Y015
+    _WhichOneofArgType__allow_other_lettering: _TypeAlias = _typing.Literal["_allow_other_lettering", b"_allow_other_lettering"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__allow_other_lettering) -> _WhichOneofReturnType__allow_other_lettering | None: ...
 
 Global___Rules: _TypeAlias = Rules  # noqa: Y015
 
@@ -374,12 +376,18 @@ class CreateRunRequest(_message.Message):
     REQUEST_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
+    RESUME_FROM_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Up to 200 characters. Sent again with the same request, it returns the same run. With another
     request it is an error.
     """
     validate_only: _builtins.bool
     """Makes the checks that need no model, and stores nothing. The answer holds only the budget."""
+    resume_from: _builtins.str
+    """The id of a run that was cancelled or cut short, to go on from without buying its work again.
+    The request must be that run's, but for its budget and labels. The new run's usage includes
+    the old one's, and its budget covers both.
+    """
     @_builtins.property
     def request(self) -> Global___OptimizeRequest:
         """The search to run."""
@@ -390,10 +398,11 @@ class CreateRunRequest(_message.Message):
         request: Global___OptimizeRequest | None = ...,
         request_id: _builtins.str = ...,
         validate_only: _builtins.bool = ...,
+        resume_from: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request", "request_id", b"request_id", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request", "request_id", b"request_id", "resume_from", b"resume_from", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -563,10 +572,11 @@ class CancelRunsRequest(_message.Message):
 
     LABELS_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
+    ALL_TENANTS_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
-    """Whose runs. Only an operator may name another. Default: the caller's own or, for an operator,
-    everybody's.
-    """
+    """Whose runs. Only an operator may name another. Default: the caller's own."""
+    all_tenants: _builtins.bool
+    """For an operator: every tenant's runs with those labels."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Runs that have all of these. May be empty if `tenant` is given."""
@@ -576,10 +586,11 @@ class CancelRunsRequest(_message.Message):
         *,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         tenant: _builtins.str = ...,
+        all_tenants: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_tenants", b"all_tenants", "labels", b"labels", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -710,6 +721,9 @@ class Terms(_message.Message):
     RUN_LIMIT_FIELD_NUMBER: _builtins.int
     PRICES_FIELD_NUMBER: _builtins.int
     SCORERS_FIELD_NUMBER: _builtins.int
+    PRICE_PROBLEM_FIELD_NUMBER: _builtins.int
+    price_problem: _builtins.str
+    """Why a limit on money could not be kept, such as a missing price. Empty if it could."""
     @_builtins.property
     def models(self) -> _containers.MessageMap[_builtins.str, _common_pb2.Model]:
         """By role, as in Run."""
@@ -738,10 +752,11 @@ class Terms(_message.Message):
         run_limit: _run_pb2.Budget | None = ...,
         prices: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         scorers: _abc.Iterable[_builtins.str] | None = ...,
+        price_problem: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["default_budget", b"default_budget", "run_limit", b"run_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_budget", b"default_budget", "models", b"models", "prices", b"prices", "run_limit", b"run_limit", "scorers", b"scorers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["default_budget", b"default_budget", "models", b"models", "price_problem", b"price_problem", "prices", b"prices", "run_limit", b"run_limit", "scorers", b"scorers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -752,16 +767,20 @@ class GetRunRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The run's id."""
+    request_id: _builtins.str
+    """In place of `id`: the request id that it was created with."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -817,19 +836,23 @@ class GetImageRequest(_message.Message):
 
     RUN_ID_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
+    STOPPED_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The run's id."""
     id: _builtins.str
     """The image's id."""
+    stopped: _builtins.bool
+    """Look among the run's `stopped_images`, which broke a rule and are not for use."""
     def __init__(
         self,
         *,
         run_id: _builtins.str = ...,
         id: _builtins.str = ...,
+        stopped: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "run_id", b"run_id", "stopped", b"stopped"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -908,6 +931,7 @@ class ScoreRequest(_message.Message):
     SCORER_FIELD_NUMBER: _builtins.int
     CHECKS_FIELD_NUMBER: _builtins.int
     SPEC_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
     brief: _builtins.str
     """What the pictures must show; at most 20,000 characters. Required, unless there is a `spec`."""
     scorer: _builtins.str
@@ -924,6 +948,10 @@ class ScoreRequest(_message.Message):
     def spec(self) -> _spec_pb2.Spec:
         """As in OptimizeRequest."""
 
+    @_builtins.property
+    def budget(self) -> _run_pb2.Budget:
+        """The most that the call may spend. Its deadline is not used. Default: the tenant's limit."""
+
     def __init__(
         self,
         *,
@@ -932,10 +960,11 @@ class ScoreRequest(_message.Message):
         scorer: _builtins.str = ...,
         checks: _abc.Iterable[_common_pb2.Check] | None = ...,
         spec: _spec_pb2.Spec | None = ...,
+        budget: _run_pb2.Budget | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "checks", b"checks", "images", b"images", "scorer", b"scorer", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "budget", b"budget", "checks", b"checks", "images", b"images", "scorer", b"scorer", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1117,7 +1146,7 @@ class Diagnosis(_message.Message):
         """Absent if all is well."""
 
     @_builtins.property
-    def audition(self) -> Global___Audition:
+    def audition(self) -> _common_pb2.Audition:
         """Absent for a service that cannot judge a duel."""
 
     def __init__(
@@ -1127,7 +1156,7 @@ class Diagnosis(_message.Message):
         description: _common_pb2.Description | None = ...,
         usage: _run_pb2.Usage | None = ...,
         error: _run_pb2.Failure | None = ...,
-        audition: Global___Audition | None = ...,
+        audition: _common_pb2.Audition | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["audition", b"audition", "description", b"description", "error", b"error", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -1136,37 +1165,3 @@ class Diagnosis(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Diagnosis: _TypeAlias = Diagnosis  # noqa: Y015
-
-@_typing.final
-class Audition(_message.Message):
-    """How a judge did on duels whose answer is known by construction."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    PAIRS_FIELD_NUMBER: _builtins.int
-    ACCURACY_FIELD_NUMBER: _builtins.int
-    POSITION_BIAS_FIELD_NUMBER: _builtins.int
-    WEIGHT_FIELD_NUMBER: _builtins.int
-    pairs: _builtins.int
-    """Duels tried, each in both orders."""
-    accuracy: _builtins.float
-    """The share that it got right, both orders taken together. A tie is not right."""
-    position_bias: _builtins.float
-    """Its mean probability for whichever image came first, less one half. 0 is no bias."""
-    weight: _builtins.float
-    """Its say in a duel, beside other judges'. 0 if it could not be told from chance."""
-    def __init__(
-        self,
-        *,
-        pairs: _builtins.int = ...,
-        accuracy: _builtins.float = ...,
-        position_bias: _builtins.float = ...,
-        weight: _builtins.float = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accuracy", b"accuracy", "pairs", b"pairs", "position_bias", b"position_bias", "weight", b"weight"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Audition: _TypeAlias = Audition  # noqa: Y015

@@ -209,6 +209,8 @@ class Run(_message.Message):
     SPEC_FIELD_NUMBER: _builtins.int
     TACTICS_FIELD_NUMBER: _builtins.int
     NEGATIVE_PROMPT_FIELD_NUMBER: _builtins.int
+    STOPPED_IMAGES_FIELD_NUMBER: _builtins.int
+    WAITING_REASON_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Unique, chosen by the server."""
     state: Global___RunState.ValueType
@@ -237,6 +239,8 @@ class Run(_message.Message):
     """The least cosine distance between two of the variants. Absent with fewer than two."""
     negative_prompt: _builtins.str
     """To be given to the generator with `prompt`, beside any in the rules. Often empty."""
+    waiting_reason: _builtins.str
+    """Why it is `waiting`, if that is for more than its turn."""
     @_builtins.property
     def images(self) -> _containers.RepeatedCompositeFieldContainer[Global___Image]:
         """The best images seen or, once it is over, the variants asked for. Those that pass their checks
@@ -265,7 +269,7 @@ class Run(_message.Message):
 
     @_builtins.property
     def error(self) -> Global___Failure:
-        """What failed the run or cut it short."""
+        """What failed the run or, if it has SUCCEEDED, cut it short."""
 
     @_builtins.property
     def references(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -290,6 +294,12 @@ class Run(_message.Message):
     @_builtins.property
     def tactics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The tactics that worded `prompt`. Empty for the start prompt and for a free rewrite."""
+
+    @_builtins.property
+    def stopped_images(self) -> _containers.RepeatedCompositeFieldContainer[Global___Image]:
+        """The first four images that brand rules stopped, to see why. They are not for use, and each has
+        `stopped_by`. None that the safety gate stopped is listed.
+        """
 
     def __init__(
         self,
@@ -321,10 +331,12 @@ class Run(_message.Message):
         spec: _spec_pb2.Spec | None = ...,
         tactics: _abc.Iterable[_builtins.str] | None = ...,
         negative_prompt: _builtins.str = ...,
+        stopped_images: _abc.Iterable[Global___Image] | None = ...,
+        waiting_reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_variant_distance", b"_variant_distance", "budget", b"budget", "create_time", b"create_time", "error", b"error", "gain", b"gain", "spec", b"spec", "usage", b"usage", "variant_distance", b"variant_distance"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_variant_distance", b"_variant_distance", "brief", b"brief", "budget", b"budget", "create_time", b"create_time", "error", b"error", "gain", b"gain", "goal", b"goal", "id", b"id", "images", b"images", "labels", b"labels", "models", b"models", "negative_prompt", b"negative_prompt", "notes", b"notes", "prompt", b"prompt", "references", b"references", "scorer", b"scorer", "seed", b"seed", "spec", b"spec", "start_prompt", b"start_prompt", "state", b"state", "stop_reason", b"stop_reason", "stopped", b"stopped", "strategy", b"strategy", "tactics", b"tactics", "usage", b"usage", "variant_distance", b"variant_distance", "verdict", b"verdict", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_variant_distance", b"_variant_distance", "brief", b"brief", "budget", b"budget", "create_time", b"create_time", "error", b"error", "gain", b"gain", "goal", b"goal", "id", b"id", "images", b"images", "labels", b"labels", "models", b"models", "negative_prompt", b"negative_prompt", "notes", b"notes", "prompt", b"prompt", "references", b"references", "scorer", b"scorer", "seed", b"seed", "spec", b"spec", "start_prompt", b"start_prompt", "state", b"state", "stop_reason", b"stop_reason", "stopped", b"stopped", "stopped_images", b"stopped_images", "strategy", b"strategy", "tactics", b"tactics", "usage", b"usage", "variant_distance", b"variant_distance", "verdict", b"verdict", "waiting", b"waiting", "waiting_reason", b"waiting_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__variant_distance: _TypeAlias = _typing.Literal["variant_distance"]  # noqa: Y015
     _WhichOneofArgType__variant_distance: _TypeAlias = _typing.Literal["_variant_distance", b"_variant_distance"]  # noqa: Y015
@@ -362,7 +374,9 @@ Global___Tally: _TypeAlias = Tally  # noqa: Y015
 
 @_typing.final
 class Budget(_message.Message):
-    """Hard limits. An absent field is no limit; with all absent, the profile's default applies."""
+    """Hard limits. An absent max_images or max_cost is the profile's. Its other limits apply only if
+    all of these are absent.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -417,7 +431,7 @@ Global___Budget: _TypeAlias = Budget  # noqa: Y015
 
 @_typing.final
 class Usage(_message.Message):
-    """What has been spent. A call that failed or was cut off counts at its worst case."""
+    """What has been spent. A call whose cost is unknown, as it broke or was cut off, counts at its worst."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -476,6 +490,8 @@ class Image(_message.Message):
     FAILED_CHECKS_FIELD_NUMBER: _builtins.int
     NEGATIVE_PROMPT_FIELD_NUMBER: _builtins.int
     TACTICS_FIELD_NUMBER: _builtins.int
+    STOPPED_BY_FIELD_NUMBER: _builtins.int
+    PICTURE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A digest of the file."""
     prompt: _builtins.str
@@ -510,6 +526,14 @@ class Image(_message.Message):
     def tactics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """As in Run."""
 
+    @_builtins.property
+    def stopped_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The rules that it broke. Empty for any image that is delivered."""
+
+    @_builtins.property
+    def picture(self) -> _common_pb2.Box:
+        """Where the model's picture is, if plain ground was put beside it. That part is what is judged."""
+
     def __init__(
         self,
         *,
@@ -526,10 +550,12 @@ class Image(_message.Message):
         failed_checks: _abc.Iterable[_builtins.str] | None = ...,
         negative_prompt: _builtins.str = ...,
         tactics: _abc.Iterable[_builtins.str] | None = ...,
+        stopped_by: _abc.Iterable[_builtins.str] | None = ...,
+        picture: _common_pb2.Box | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "_passes", b"_passes", "_score", b"_score", "data", b"data", "model", b"model", "passes", b"passes", "score", b"score"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "_passes", b"_passes", "_score", b"_score", "data", b"data", "model", b"model", "passes", b"passes", "picture", b"picture", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "_passes", b"_passes", "_score", b"_score", "checks", b"checks", "data", b"data", "failed_checks", b"failed_checks", "height", b"height", "id", b"id", "model", b"model", "negative_prompt", b"negative_prompt", "passes", b"passes", "prompt", b"prompt", "score", b"score", "seed", b"seed", "tactics", b"tactics", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_data", b"_data", "_passes", b"_passes", "_score", b"_score", "checks", b"checks", "data", b"data", "failed_checks", b"failed_checks", "height", b"height", "id", b"id", "model", b"model", "negative_prompt", b"negative_prompt", "passes", b"passes", "picture", b"picture", "prompt", b"prompt", "score", b"score", "seed", b"seed", "stopped_by", b"stopped_by", "tactics", b"tactics", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__data: _TypeAlias = _typing.Literal["data"]  # noqa: Y015
     _WhichOneofArgType__data: _TypeAlias = _typing.Literal["_data", b"_data"]  # noqa: Y015
@@ -686,22 +712,26 @@ class Failure(_message.Message):
     CODE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    RETRYABLE_FIELD_NUMBER: _builtins.int
     code: _builtins.str
     """The name of a canonical gRPC code, such as UNAVAILABLE."""
     reason: _builtins.str
     """A stable name for the cause, as in ErrorInfo."""
     message: _builtins.str
     """One line with the cause and the way out."""
+    retryable: _builtins.bool
+    """Whether the same call may work later."""
     def __init__(
         self,
         *,
         code: _builtins.str = ...,
         reason: _builtins.str = ...,
         message: _builtins.str = ...,
+        retryable: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "message", b"message", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "message", b"message", "reason", b"reason", "retryable", b"retryable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -735,6 +765,7 @@ class Event(_message.Message):
     CRITIQUE_FIELD_NUMBER: _builtins.int
     PLACED_FIELD_NUMBER: _builtins.int
     DESCRIBED_FIELD_NUMBER: _builtins.int
+    AUDITIONED_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts from 1 without gaps."""
     work_id: _builtins.str
@@ -813,6 +844,10 @@ class Event(_message.Message):
     def described(self) -> _spec_pb2.Spec:
         """The references were read into a spec, for tactics to word."""
 
+    @_builtins.property
+    def auditioned(self) -> Global___Auditions:
+        """The judges of references were given their weights, which hold for the whole run."""
+
     def __init__(
         self,
         *,
@@ -838,16 +873,60 @@ class Event(_message.Message):
         critique: _builtins.str = ...,
         placed: Global___Position | None = ...,
         described: _spec_pb2.Spec | None = ...,
+        auditioned: Global___Auditions | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "captioned", b"captioned", "critique", b"critique", "decomposed", b"decomposed", "described", b"described", "drawn", b"drawn", "duel", b"duel", "failure", b"failure", "finished", b"finished", "kind", b"kind", "leader", b"leader", "measuring", b"measuring", "note", b"note", "passed", b"passed", "placed", b"placed", "rated", b"rated", "rejected", b"rejected", "round", b"round", "scored", b"scored", "started", b"started", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "auditioned", b"auditioned", "captioned", b"captioned", "critique", b"critique", "decomposed", b"decomposed", "described", b"described", "drawn", b"drawn", "duel", b"duel", "failure", b"failure", "finished", b"finished", "kind", b"kind", "leader", b"leader", "measuring", b"measuring", "note", b"note", "passed", b"passed", "placed", b"placed", "rated", b"rated", "rejected", b"rejected", "round", b"round", "scored", b"scored", "started", b"started", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "captioned", b"captioned", "critique", b"critique", "decomposed", b"decomposed", "described", b"described", "drawn", b"drawn", "duel", b"duel", "failure", b"failure", "finished", b"finished", "kind", b"kind", "leader", b"leader", "measuring", b"measuring", "note", b"note", "number", b"number", "passed", b"passed", "placed", b"placed", "rated", b"rated", "rejected", b"rejected", "round", b"round", "scored", b"scored", "started", b"started", "usage", b"usage", "work_id", b"work_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "auditioned", b"auditioned", "captioned", b"captioned", "critique", b"critique", "decomposed", b"decomposed", "described", b"described", "drawn", b"drawn", "duel", b"duel", "failure", b"failure", "finished", b"finished", "kind", b"kind", "leader", b"leader", "measuring", b"measuring", "note", b"note", "number", b"number", "passed", b"passed", "placed", b"placed", "rated", b"rated", "rejected", b"rejected", "round", b"round", "scored", b"scored", "started", b"started", "usage", b"usage", "work_id", b"work_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["started", "round", "drawn", "scored", "leader", "measuring", "failure", "note", "finished", "captioned", "duel", "attempt", "decomposed", "passed", "rejected", "rated", "critique", "placed", "described"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["started", "round", "drawn", "scored", "leader", "measuring", "failure", "note", "finished", "captioned", "duel", "attempt", "decomposed", "passed", "rejected", "rated", "critique", "placed", "described", "auditioned"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
 Global___Event: _TypeAlias = Event  # noqa: Y015
+
+@_typing.final
+class Auditions(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ResultsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _common_pb2.Audition: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _common_pb2.Audition | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    RESULTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def results(self) -> _containers.MessageMap[_builtins.str, _common_pb2.Audition]:
+        """By the judge's role and model."""
+
+    def __init__(
+        self,
+        *,
+        results: _abc.Mapping[_builtins.str, _common_pb2.Audition] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Auditions: _TypeAlias = Auditions  # noqa: Y015
 
 @_typing.final
 class Attempt(_message.Message):
@@ -946,7 +1025,7 @@ class Rejection(_message.Message):
 
     @_builtins.property
     def image(self) -> Global___Image:
-        """Absent for a rewrite. Its file is never served."""
+        """Absent for a rewrite. Its file is served only if it is one of the run's `stopped_images`."""
 
     def __init__(
         self,
