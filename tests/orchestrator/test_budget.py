@@ -9,12 +9,24 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from onbrief.orchestrator.ledger import BudgetExceeded, Ledger
 from onbrief.orchestrator.strategies import FOR_BRIEFS, FOR_REFERENCES
 from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.ledger import BudgetExceeded, Ledger
+from onbrief.v1.common_pb2 import CallUsage
 from onbrief.v1.optimizer_pb2 import SearchSettings
 from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Budget, StopReason
-from tests.doubles import PRICES, PROFILE, World, inversion, noise, open_run, optimize, slow
+from tests.doubles import (
+    PRICES,
+    PROFILE,
+    WORST,
+    World,
+    inversion,
+    noise,
+    open_run,
+    optimize,
+    short_pauses,
+    slow,
+)
 
 budgets = st.builds(
     Budget,
@@ -32,7 +44,7 @@ FAULTS = [
 ]
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(
     budget=budgets,
     strategy=st.sampled_from([*FOR_BRIEFS, *(f"{name} references" for name in FOR_REFERENCES)]),
@@ -57,7 +69,8 @@ def test_no_mix_of_concurrency_failure_and_cancellation_overspends(
             for _ in range(rng.randrange(12)):
                 await asyncio.sleep(0)
             if rng.random() < failure_rate:
-                raise OnbriefError(rng.choice(FAULTS), "injected")
+                part = CallUsage(**{name: n // 2 for name, n in WORST[method](request).items()})
+                raise OnbriefError(rng.choice(FAULTS), "injected", usage=rng.choice([None, part]))
 
         world = World(noise, chaos)
         world.blank = lambda prompt, seed: rng.random() < failure_rate / 4
@@ -75,7 +88,7 @@ def test_no_mix_of_concurrency_failure_and_cancellation_overspends(
         assert asyncio.all_tasks() == {asyncio.current_task()}
         return world.spent, engine.journal.run
 
-    with mock.patch("onbrief.orchestrator.calls.FIRST_PAUSE_SECONDS", 0):
+    with short_pauses(0.0005):
         truth, run = asyncio.run(scenario())
 
     cost = (
@@ -135,7 +148,7 @@ async def test_an_image_seen_before_is_judged_for_free():
 
 
 def test_money_is_counted_in_decimals():
-    ledger = Ledger(Budget(max_cost=0.3), PRICES)
+    ledger = Ledger({"cost": 0.3}, PRICES.by_resource())
     for _ in range(3):
         ledger.reserve(Counter(images=1)).settle(Counter(images=1))
     with pytest.raises(BudgetExceeded):

@@ -6,7 +6,7 @@ from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
 from onbrief.client import Client, OnbriefError
-from onbrief.orchestrator.daybook import Daybook
+from onbrief.orchestrator.daybook import NOTHING, Daybook
 from onbrief.orchestrator.storage import spending
 from onbrief.orchestrator.storage.database import Database
 from onbrief.orchestrator.tenants import Tenants, digest
@@ -171,7 +171,7 @@ def test_a_token_is_revoked_without_a_restart_and_a_slip_locks_nobody_out(server
 )
 def test_a_mistake_in_the_file_is_named(tmp_path, limits, said):
     with pytest.raises(OnbriefError, match=said):
-        Tenants(tenants_file(tmp_path / "tenants.toml", {"a": limits}), has_prices=False)
+        Tenants(tenants_file(tmp_path / "tenants.toml", {"a": limits}), "needs [prices]")
 
 
 async def test_a_daily_limit_holds_while_the_database_is_down(postgres, monkeypatch):
@@ -195,5 +195,5 @@ async def test_a_daily_limit_holds_while_the_database_is_down(postgres, monkeypa
     finally:
         postgres.start()
     await daybook.catch_up()
-    total = await database.run(spending.add, "a", "day", spending.worst_of(Budget()), {})
+    total = await database.run(spending.add, "a", "day", NOTHING, {})
     assert total["images"] == 16

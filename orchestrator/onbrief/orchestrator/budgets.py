@@ -1,39 +1,35 @@
 """A run's budget: what was asked for, within what its caller and its tenant allow."""
 
 import math
-from typing import Any
+from collections.abc import Collection
 
+from onbrief.rpc.budgets import budget_of, in_force, numbers_of
 from onbrief.rpc.errors import OnbriefError, Reason, invalid
-from onbrief.services.profile import Prices, Profile
+from onbrief.services.profile import Profile, services_for
 from onbrief.v1.run_pb2 import Budget
 
 
 def settle_budget(
     asked: Budget, profile: Profile, seconds_left: float | None = None, limit: Budget | None = None
 ) -> Budget:
-    given, allowed = _numbers(asked), _numbers(limit or Budget())
-    for name, number in given.items():
+    require_allowed(asked, limit := limit or Budget())
+    default = budget_of(profile.budget.model_dump(exclude_none=True))
+    time_left = budget_of({} if seconds_left is None else {"deadline": seconds_left})
+    return in_force(asked, default, limit, time_left)
+
+
+def require_allowed(asked: Budget, limit: Budget) -> None:
+    allowed = numbers_of(limit)
+    for name, number in numbers_of(asked).items():
         if not (math.isfinite(number) and number >= 0) or (name == "deadline" and not number):
             raise invalid(f"{name} must be a positive number, not {number:g}")
         if number > allowed.get(name, math.inf):
             raise OnbriefError(
                 Reason.OVER_LIMIT, f"the tenant's limit on a run's {name} is {allowed[name]:g}"
             )
-    chosen = given or profile.budget.model_dump(exclude_none=True)
-    if "max_cost" in chosen and profile.prices == Prices():
-        raise invalid("max_cost needs prices; add [prices] to the profile, or limit images instead")
-    ceilings = [*allowed.items(), *([] if seconds_left is None else [("deadline", seconds_left)])]
-    for name, ceiling in ceilings:
-        chosen[name] = min(chosen.get(name, math.inf), ceiling)
-    seconds = chosen.pop("deadline", None)
-    budget = Budget(**chosen)
-    if seconds is not None:
-        budget.deadline.FromMilliseconds(max(1, round(seconds * 1000)))
-    return budget
 
 
-def _numbers(budget: Budget) -> dict[str, Any]:
-    numbers = {field.name: value for field, value in budget.ListFields()}
-    if "deadline" in numbers:
-        numbers["deadline"] = budget.deadline.ToNanoseconds() / 1e9
-    return numbers
+def require_prices(budget: Budget, profile: Profile, roles: Collection[str]) -> None:
+    """A limit on money would not count what has no price."""
+    if budget.HasField("max_cost") and (problem := profile.price_problem(services_for(roles))):
+        raise invalid(f"max_cost {problem}")

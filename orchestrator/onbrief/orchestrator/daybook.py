@@ -41,7 +41,7 @@ class Daybook:
         if not limits:
             yield
             return
-        page, worst = (tenant, today()), spending.worst_of(budget)
+        page, worst = (tenant, today()), spending.still_to_spend(budget, Usage())
         if not await self._write(page, worst, limits):
             spending.require_within(_sum(self._totals[page], self._unwritten[page], worst), limits)
             self._unwritten[page] = _sum(self._unwritten[page], worst)

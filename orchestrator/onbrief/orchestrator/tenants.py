@@ -110,8 +110,8 @@ def issue_token(file: Path, name: str, revoke_others: bool) -> str:
 
 
 class Tenants:
-    def __init__(self, file: Path | None, has_prices: bool) -> None:
-        self._file, self._has_prices = file, has_prices
+    def __init__(self, file: Path | None, price_problem: str) -> None:
+        self._file, self._price_problem = file, price_problem
         self._text, self._checked = "", time.monotonic()
         self._tenants: dict[str, Tenant] = {}
         self._names: dict[str, str] = {}
@@ -165,8 +165,8 @@ class Tenants:
             if (text := file.read_text("utf-8-sig")) == self._text:
                 return
             tenants = _File(**tomllib.loads(text)).tenants
-            if not self._has_prices and any(tenant.run.max_cost for tenant in tenants.values()):
-                raise ValueError("max_cost needs [prices] in the profile")
+            if self._price_problem and any(tenant.run.max_cost for tenant in tenants.values()):
+                raise ValueError(f"max_cost {self._price_problem}")
         self._text, self._tenants = text, tenants
         self._names = {token: name for name, each in tenants.items() for token in each.tokens}
 

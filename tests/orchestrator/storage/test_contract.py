@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
-from onbrief.orchestrator.storage import reading, replicas, schema, spending, writing
+from onbrief.orchestrator.storage import auditions, reading, replicas, schema, spending, writing
 from onbrief.orchestrator.storage.database import Database
 from onbrief.orchestrator.storage.files import Files
 from onbrief.rpc.errors import OnbriefError, Reason
@@ -40,7 +40,7 @@ async def create(database, tenant="a", request_id="", body="body", quota=ROOMY, 
     run.create_time.FromSeconds(number // 2)
     first = Event(number=1, started=run)
     new = writing.NewRun(
-        tenant, OptimizeRequest(brief="secret"), request_id, body, run, first, None
+        tenant, OptimizeRequest(brief="secret"), request_id, body, run, [first], None
     )
     return await database.run(writing.create, new, quota)
 
@@ -112,11 +112,11 @@ async def test_a_run_waits_unless_its_replica_is_alive(database):
     await database.run(replicas.beat, "one")
     await database.run(writing.claim, run.id, "one")
     assert not (await database.run(reading.get, "a", run.id)).waiting
-    assert (await database.run(writing.standing, run.id, "two")).must_wait
+    assert (await database.run(writing.standing, run.id, "two")).is_taken
     await database.run(replicas.leave, "one")
     assert await database.run(replicas.roll_call) == {"one": False}
     assert await database.run(reading.waiting) == {run.id: "a"}
-    assert not (await database.run(writing.standing, run.id, "two")).must_wait
+    assert not (await database.run(writing.standing, run.id, "two")).is_taken
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ async def test_a_quota_holds_under_a_rush_and_frees_what_was_not_spent(database,
     assert {each.reason for each in tried if isinstance(each, Exception)} == {Reason.QUOTA}
     assert await finish(database, runs[0], images=5)
     await create(database, quota=quota)
-    total = await database.run(spending.add, "a", "day", spending.worst_of(Budget()), {})
+    total = await database.run(spending.add, "a", "day", dict.fromkeys(spending.COUNTED, 0), {})
     assert total["images"] == (35 if quota.daily else 0)
 
 
@@ -172,3 +172,15 @@ async def test_a_runs_files_are_its_own(files):
     with pytest.raises(OnbriefError) as error:
         await files.get("ab", "x")
     assert error.value.reason is Reason.STORAGE
+
+
+async def test_a_database_of_storage_version_1_is_migrated_whole(settings, database):
+    def as_released(connection):
+        schema.auditions.drop(connection)
+        connection.execute(sa.text("UPDATE alembic_version SET version_num='0001'"))
+
+    run = await create(database)
+    await database.run(as_released)
+    upgraded = Database(settings)
+    assert await upgraded.run(reading.get, "a", run.id) == run
+    assert await upgraded.run(auditions.read, "a") == {}

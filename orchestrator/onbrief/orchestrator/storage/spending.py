@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import sqlalchemy as sa
 
 from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.ledger import Amount, BudgetExceeded, Ledger, money
 from onbrief.v1.run_pb2 import Budget, Usage
 
 from .database import insert
@@ -17,25 +18,27 @@ RETRY_SECONDS = 1.0
 Spend = Mapping[str, float]
 
 
-def worst_of(budget: Budget) -> Spend:
-    return {name: getattr(budget, f"max_{name}") for name in COUNTED}
+def still_to_spend(budget: Budget, usage: Usage) -> Spend:
+    return {name: getattr(budget, f"max_{name}") - getattr(usage, name) for name in COUNTED}
 
 
 def correction(budget: Budget, usage: Usage) -> Spend:
     """What turns the amount that was set aside into the amount that was spent."""
-    return {name: getattr(usage, name) - worst for name, worst in worst_of(budget).items()}
+    return {name: -left for name, left in still_to_spend(budget, usage).items()}
 
 
 def require_within(total: Spend, limits: Spend) -> None:
-    for name, limit in limits.items():
-        # Money is added up in floats.
-        if total[name] > limit + 1e-9:
-            raise OnbriefError(
-                Reason.QUOTA,
-                f"this could pass the tenant's daily limit of {limit:g} {name.replace('_', ' ')}; "
-                "lower its budget, or wait for other runs to end or for midnight UTC",
-                RETRY_SECONDS,
-            )
+    counts = Amount({name: int(total[name]) for name in COUNTED if name != "cost"})
+    try:
+        Ledger(limits).require(counts + money(total["cost"]))
+    except BudgetExceeded as short:
+        limit = f"{limits[short.resource]:g} {short.resource.replace('_', ' ')}"
+        raise OnbriefError(
+            Reason.QUOTA,
+            f"this could pass the tenant's daily limit of {limit}; lower its budget, or wait for "
+            "other runs to end or for midnight UTC",
+            RETRY_SECONDS,
+        ) from None
 
 
 def add(connection: sa.Connection, tenant: str, day: str, amount: Spend, limits: Spend) -> Spend:

@@ -1,17 +1,23 @@
-"""A run's books. No I/O, and no method yields, so concurrent calls cannot interleave in it.
+"""Reserve and settle, for a call, a run, a campaign and a tenant's day alike.
 
-Invariant: what is spent plus what is held never passes a limit. Every call holds its worst case
-before it starts, and settles for no more than that when it ends.
+Invariant: what is spent plus what is held never passes a limit. Work holds its worst case before
+it starts, and settles when it ends. There is no I/O, and no method waits, so concurrent calls on
+one event loop cannot interleave in it.
 """
 
 import math
 from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Self
 
-from onbrief.services.profile import Prices
-from onbrief.v1.run_pb2 import Budget
+from onbrief.v1.common_pb2 import CallUsage
+from onbrief.v1.run_pb2 import Budget, Usage
+
+from .budgets import numbers_of
+from .errors import OnbriefError
 
 RESOURCES = ("images", "judge_calls", "embeddings", "llm_tokens")
 # So many of each.
@@ -33,25 +39,48 @@ def times(amount: Amount, factor: int) -> Amount:
     return Counter({resource: count * factor for resource, count in amount.items()})
 
 
-def unit_prices(prices: Prices) -> dict[str, Decimal]:
-    each = prices.image, prices.judge_call, prices.embedding, prices.million_llm_tokens / 1_000_000
-    return dict(zip(RESOURCES, each, strict=True))
+def money(cost: float) -> Amount:
+    """For a caller that knows what work costs, but not what it is made of."""
+    return Amount(billionths=round(cost * 1e9))
+
+
+def amount_of(usage: CallUsage | Usage) -> Amount:
+    return +Counter({resource: getattr(usage, resource) for resource in RESOURCES})
+
+
+def usage_of(amount: Amount, cost: float) -> Usage:
+    return Usage(
+        images=amount["images"],
+        judge_calls=amount["judge_calls"],
+        llm_tokens=amount["llm_tokens"],
+        embeddings=amount["embeddings"],
+        cost=cost,
+    )
+
+
+def limits_of(budget: Budget) -> dict[str, float]:
+    """By resource, with money under "cost"."""
+    numbers = numbers_of(budget).items()
+    return {name.removeprefix("max_"): most for name, most in numbers if name != "deadline"}
+
+
+@dataclass
+class Charge:
+    amount: Amount
 
 
 class Ledger:
-    def __init__(self, budget: Budget, prices: Prices) -> None:
+    def __init__(
+        self, limits: Mapping[str, float] | None = None, prices: Mapping[str, Decimal] | None = None
+    ) -> None:
         # Decimals, so that three images at 0.1 fit a limit of 0.3.
-        self._limits = {
-            name.removeprefix("max_"): Decimal(str(value))
-            for field, value in budget.ListFields()
-            if (name := field.name).startswith("max_")
-        }
-        self._prices = unit_prices(prices)
+        self._limits = {name: Decimal(str(most)) for name, most in (limits or {}).items()}
+        self._prices = {"billionths": Decimal("1e-9"), **(prices or {})}
         self.spent: Amount = Counter()
         self.held: Amount = Counter()
 
     def cost(self, amount: Amount) -> Decimal:
-        return sum((self._prices[name] * count for name, count in amount.items()), Decimal(0))
+        return sum((price * amount[name] for name, price in self._prices.items()), Decimal(0))
 
     def require(self, amount: Amount) -> None:
         """Raises BudgetExceeded unless `amount` is free."""
@@ -84,6 +113,19 @@ class Ledger:
             out_of.amount = out_of.amount - moved
         self.held += amount - moved
         return Reservation(self, amount)
+
+    @contextmanager
+    def charging(self, worst: Amount, out_of: "Reservation | None" = None) -> Iterator[Charge]:
+        """Around one call, which is charged its worst case unless it or its error knows more."""
+        reservation, charge = self.reserve(worst, out_of), Charge(worst)
+        try:
+            yield charge
+        except OnbriefError as error:
+            if error.usage is not None:
+                charge.amount = amount_of(error.usage)
+            raise
+        finally:
+            reservation.settle(charge.amount)
 
     def _measure(self, amount: Amount, resource: str) -> Decimal:
         return self.cost(amount) if resource == "cost" else Decimal(amount[resource])
