@@ -13,16 +13,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def quiet_logs():
+    structlog.reset_defaults()
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
     yield
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
-
-
-@pytest.fixture(autouse=True)
-def no_auditions_remembered(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "onbrief.orchestrator.likeness.audition.user_cache_path", lambda name: tmp_path / "cache"
-    )
 
 
 @pytest.fixture(autouse=True)
@@ -46,8 +40,11 @@ def data():
 
 
 @pytest.fixture
-def quick_retries(monkeypatch):
-    monkeypatch.setattr("onbrief.orchestrator.calls.FIRST_PAUSE_SECONDS", 0.001)
+def quick_retries():
+    from tests.doubles import short_pauses
+
+    with short_pauses():
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -83,3 +80,13 @@ def onbrief(world, tmp_path, monkeypatch, capsys):
     with server_for(world, folder=tmp_path / "server") as address:
         monkeypatch.setenv("ONBRIEF_SERVER", address)
         yield call
+
+
+@pytest.fixture
+def hosted(tmp_path, monkeypatch, capsys):
+    """The command, hosting every service itself in front of a mock provider that keeps books."""
+    from tests.providers import HostedCommand, provider_in_background
+
+    monkeypatch.chdir(tmp_path)
+    with provider_in_background() as api:
+        yield HostedCommand(api, capsys)

@@ -12,14 +12,18 @@ from itertools import count
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
+from unittest import mock
 
 import numpy as np
 from PIL import Image, PngImagePlugin
 
+from onbrief.orchestrator import calls
 from onbrief.orchestrator.engine.run import RunEngine
+from onbrief.orchestrator.mesh import Mesh, breaker
 from onbrief.orchestrator.plan import plan_run
 from onbrief.orchestrator.servicer import Orchestrator
 from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.ledger import amount_of
 from onbrief.services.images import encode_png
 from onbrief.services.profile import JudgeSettings, Prices, load_profile
 from onbrief.services.runtime.server import serving
@@ -52,13 +56,15 @@ def down():
     return OnbriefError(Reason.UNREACHABLE, "it is down")
 
 
-class World:
+class World(Mesh):
     """`quality(prompt, seed)` is what the judge will say of that image.
 
-    `before(method, request)` runs as each paid call arrives, and may sleep or raise.
+    `before(method, request)` runs as each paid call arrives, and may sleep or raise. An error
+    is billed for the usage that it states, and otherwise in full unless it turned the call away.
     """
 
     def __init__(self, quality=None, before=None):
+        super().__init__()
         self.quality = quality or (lambda prompt, seed: 0.2 if prompt == BRIEF else 0.8)
         self.before = before
         self.model = Model(name="simulated", revision="1")
@@ -97,8 +103,11 @@ class World:
             self.cancelled += 1
             raise
         except OnbriefError as error:
-            if error.reason in (Reason.OVERLOADED, Reason.TEXT_TOO_LONG):
+            if error.usage is None and error.reason in (Reason.OVERLOADED, Reason.TEXT_TOO_LONG):
+                error.usage = CallUsage()
+            if error.usage is not None:
                 self.spent.subtract(usage)
+                self.spent.update(amount_of(error.usage))
             raise
         finally:
             self.in_flight -= 1
@@ -225,6 +234,21 @@ def failing(method, error=down, when=lambda request: True):
     return before
 
 
+@contextmanager
+def short_pauses(share=0.01):
+    """Retries, probes and giving up on an outage all take this share of their usual time."""
+    backoffs = {
+        name: breaker.Backoff(*(share * seconds for seconds in getattr(breaker, name)))
+        for name in ("AFTER_FREE_FAILURE", "AFTER_CHARGED_FAILURE")
+    }
+    waits = {
+        n: share * getattr(calls, n) for n in ("FIRST_PAUSE_SECONDS", "CHARGED_OUTAGE_SECONDS")
+    }
+    waits["CHARGED_PAUSES"] = [share * seconds for seconds in calls.CHARGED_PAUSES]
+    with mock.patch.multiple(calls, **waits), mock.patch.multiple(breaker, **backoffs):
+        yield
+
+
 def noise(prompt, seed):
     return Random(f"{prompt} {seed}").random()
 
@@ -235,8 +259,9 @@ def request(**fields):
     )
 
 
-async def open_run(world, profile=PROFILE, **fields):
-    return await RunEngine.open("run", plan_run(request(**fields), profile), world, profile)
+async def open_run(world, profile=PROFILE, auditions=None, **fields):
+    plan = plan_run(request(**fields), profile)
+    return await RunEngine.open("run", plan, world, profile, auditions=auditions)
 
 
 async def optimize(world, **fields):

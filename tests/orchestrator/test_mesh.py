@@ -7,7 +7,8 @@ import pytest
 from onbrief.bench.deployment import Deployment
 from onbrief.client import Client
 from onbrief.orchestrator.admission import Admission
-from onbrief.orchestrator.mesh import GrpcMesh, Undelivered
+from onbrief.orchestrator.mesh import GrpcMesh
+from onbrief.orchestrator.mesh.breaker import AFTER_CHARGED_FAILURE
 from onbrief.orchestrator.tenants import digest
 from onbrief.rpc.errors import OnbriefError
 from onbrief.services.profile import MeshSettings
@@ -47,7 +48,7 @@ async def test_a_broken_pod_is_routed_around_and_used_again_when_it_heals():
                 await draw(str(number))
         assert sound.spent["images"] >= 57
         broken.before, before = None, broken.spent["images"]
-        await asyncio.sleep(2)
+        await asyncio.sleep(AFTER_CHARGED_FAILURE.first)
         await asyncio.gather(*[draw(str(number)) for number in range(8)])
         await asyncio.gather(*[draw(str(number)) for number in range(40)])
     assert broken.spent["images"] - before > 10
@@ -64,8 +65,9 @@ async def test_only_a_holder_of_the_meshs_certificate_gets_in(tmp_path):
     )
     async with serving(WorldService(world, "generator"), "127.0.0.1:0", tls=tls) as address:
         for wrong in (None, settings(others, ours), settings(ours, others)):
-            with pytest.raises(Undelivered):
+            with pytest.raises(OnbriefError, match="cannot reach") as raised:
                 await GrpcMesh({"generator": address}, wrong).call("generator", "Generate", draw, 5)
+            assert raised.value.cost_nothing
         anonymous = grpc.ssl_channel_credentials((ours / "ca.crt").read_bytes())
         with pytest.raises(grpc.RpcError):
             await GeneratorServiceStub(grpc.aio.secure_channel(address, anonymous)).Generate(draw)

@@ -11,7 +11,7 @@ from onbrief.orchestrator.servicer import Orchestrator
 from onbrief.orchestrator.tenants import Tenants
 from onbrief.rpc.channels import is_loopback
 from onbrief.rpc.errors import OnbriefError, Reason
-from onbrief.services.profile import MODEL_SERVICES, ROLES, Prices, Profile, services_for
+from onbrief.services.profile import MODEL_SERVICES, ROLES, Profile, services_for
 from onbrief.services.runtime.batcher import on_model_thread
 from onbrief.services.runtime.listening import Tls, require_free, require_guarded
 from onbrief.services.runtime.server import serving
@@ -112,7 +112,7 @@ def require_servable(name: str, profile: Profile, listen: str) -> None:
             "or plaintext = true if a proxy in front of it has TLS",
         )
     if is_public:
-        Tenants(settings.tenants, has_prices=profile.prices != Prices())
+        Tenants(settings.tenants, profile.price_problem())
     require_free(listen)
 
 

@@ -4,7 +4,8 @@ import asyncio
 import random
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,19 @@ from google.protobuf.message import Message
 from numpy.typing import NDArray
 
 from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.ledger import (
+    FREE,
+    IMAGE,
+    JUDGE_CALL,
+    Amount,
+    BudgetExceeded,
+    Charge,
+    Ledger,
+    Reservation,
+    amount_of,
+    limits_of,
+    usage_of,
+)
 from onbrief.services.profile import REWRITER, VISION, Profile, service_of, services_for
 from onbrief.services.runtime import metrics
 from onbrief.services.runtime.caller import TENANT
@@ -31,40 +45,32 @@ from onbrief.v1.proposer_pb2 import (
 from onbrief.v1.run_pb2 import Budget, Usage
 from onbrief.v1.spec_pb2 import Spec, Thing
 
+from .auditions import Auditions
 from .image_store import image_id
-from .ledger import FREE, IMAGE, JUDGE_CALL, RESOURCES, Amount, BudgetExceeded, Ledger, Reservation
-from .mesh import Mesh, Undelivered
+from .mesh import Mesh
+from .mesh.breaker import CircuitBreaker
 from .replies import require_sound
 from .single_flight import SingleFlight
 
-ATTEMPTS = 3
-FIRST_PAUSE_SECONDS = 0.1
-LONGEST_PAUSE_SECONDS = 2.0
+# Before each retry of a call whose failure was charged for. Together they outlast a short outage.
+CHARGED_PAUSES = (0.1, 3.0, 9.0)
+# A call that fails for free is retried for as long as a call may take.
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.1, 2.0
 DESCRIBE_SECONDS = 10.0
-TRANSIENT = {Reason.UNREACHABLE, Reason.TIMED_OUT, Reason.INTERNAL, Reason.BAD_REPLY}
-# These pass by themselves, so they are waited out for as long as a call may take.
-BUSY = {Reason.OVERLOADED, Reason.NOT_READY}
-# A service that answers so did no work. After any other failure the worst case is charged.
-REFUSALS = {
-    Reason.OVERLOADED,
-    Reason.NOT_READY,
-    Reason.TEXT_TOO_LONG,
-    Reason.UNREADABLE_LANGUAGE,
-    Reason.INVALID_INPUT,
-    Reason.INVALID_PROFILE,
-    Reason.MODEL_UNAVAILABLE,
-}
+# An outage is waited out for as long as a call may take, or for this long if probing it costs.
+CHARGED_OUTAGE_SECONDS = 30.0
 
 Proposal = ExtractSpecRequest | DetectRequest | RewriteRequest | CaptionRequest | CritiqueRequest
 
 
 class Calls:
     def __init__(self, mesh: Mesh, budget: Budget, profile: Profile) -> None:
-        self.ledger = Ledger(budget, profile.prices)
+        self.ledger = Ledger(limits_of(budget), profile.prices.by_resource())
         self.started = time.monotonic()
         # Both by role.
         self.models: dict[str, Model] = {}
         self.abilities: dict[str, Collection[Ability.ValueType]] = {}
+        self.auditions = Auditions()
         # The latest failure of any attempt, including those that were then retried.
         self.last_setback: OnbriefError | None = None
         # What the caller should know, and who is told of each as it comes.
@@ -75,11 +81,18 @@ class Calls:
         # Awaited before a paid call leaves. A stored run writes down what it may be about to spend.
         self.before_spending: Callable[[], Awaitable[None]] | None = None
         self._is_closed = False
+        # The breakers of the services that have not answered since they last failed this request.
+        self._troubled: set[CircuitBreaker] = set()
         self._views = SingleFlight[str, NDArray[np.float64]](
             LRUCache(2 * profile.orchestrator.concurrency)
         )
         self._mesh = mesh
         self._timeout = profile.orchestrator.call_timeout
+
+    @property
+    def outage(self) -> OnbriefError | None:
+        """What is wrong with a service that this request is still waiting for."""
+        return next((breaker.error for breaker in self._troubled if breaker.error), None)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -88,7 +101,7 @@ class Calls:
 
     def carry_over(self, usage: Usage) -> None:
         """Goes on from what another replica spent."""
-        self.ledger.spent += Counter({resource: getattr(usage, resource) for resource in RESOURCES})
+        self.ledger.spent += amount_of(usage)
         self.started -= usage.elapsed.ToNanoseconds() / 1e9
 
     def close(self) -> None:
@@ -97,13 +110,7 @@ class Calls:
 
     def usage(self, at_worst: bool = False) -> Usage:
         spent = self.ledger.spent + self.in_flight if at_worst else self.ledger.spent
-        usage = Usage(
-            images=spent["images"],
-            judge_calls=spent["judge_calls"],
-            llm_tokens=spent["llm_tokens"],
-            embeddings=spent["embeddings"],
-            cost=float(self.ledger.cost(spent)),
-        )
+        usage = usage_of(spent, float(self.ledger.cost(spent)))
         usage.elapsed.FromMilliseconds(int((time.monotonic() - self.started) * 1000))
         return usage
 
@@ -182,7 +189,7 @@ class Calls:
         """The most that the proposer could spend on a request. Asking is free."""
         quote = type(request)(quote_only=True)
         quote.MergeFromString(request.SerializeToString())
-        return _amount((await self._attempts("proposer", quote, FREE)).usage)
+        return amount_of((await self._attempts("proposer", quote, FREE)).usage)
 
     async def _propose(self, request: Proposal) -> Any:
         role = "proposer" + VISION * bool(getattr(request, "references", None))
@@ -209,48 +216,82 @@ class Calls:
     async def _attempts(
         self, service: str, request: Message, worst: Amount, reservation: Reservation | None = None
     ) -> Any:
-        failures, pause, patience = 0, FIRST_PAUSE_SECONDS, time.monotonic() + self._timeout
+        breaker = self._mesh.breaker_for(service, is_paid=worst is not FREE)
+        charged, pause, patience = 0, FIRST_PAUSE_SECONDS, time.monotonic() + self._timeout
         last: OnbriefError | None = None
         while True:
+            await self._wait_for(service, breaker, has_failed=bool(charged))
             try:
-                return await self._attempt(service, request, worst, reservation)
+                with breaker.watching(has_failed=bool(charged)):
+                    response = await self._attempt(service, request, worst, reservation)
             except BudgetExceeded as short:
                 # With no budget for a retry, the cause worth reporting is still the failure.
                 raise (last or short) from None
             except OnbriefError as error:
-                busy = error.reason in BUSY or isinstance(error, Undelivered)
-                failures, last, wait = failures + (not busy), error, error.retry_after or 0
-                self.last_setback = error
-                hopeless = not busy and (error.reason not in TRANSIENT or failures == ATTEMPTS)
-                if hopeless or ((busy or wait) and time.monotonic() + wait > patience):
+                self.last_setback = last = error
+                self._troubled.add(breaker)
+                charged, wait = charged + (not error.cost_nothing), error.retry_after or 0
+                is_late = (error.cost_nothing or wait) and time.monotonic() + wait > patience
+                if not error.retryable or charged > len(CHARGED_PAUSES) or is_late:
                     raise
+                if not (error.cost_nothing or breaker.error):
+                    wait = max(wait, CHARGED_PAUSES[charged - 1])
+            else:
+                self._troubled.discard(breaker)
+                return response
             await asyncio.sleep(wait + random.uniform(pause, 2 * pause))
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+
+    async def _wait_for(self, service: str, breaker: CircuitBreaker, has_failed: bool) -> None:
+        if not (error := breaker.error):
+            return
+        self.last_setback = error
+        self._troubled.add(breaker)
+        if error.reason is not Reason.OVERLOADED:
+            self.note(f"The {service} kept failing for a time, and had to be waited for.")
+        longest = (
+            self._timeout if error.cost_nothing else min(self._timeout, CHARGED_OUTAGE_SECONDS)
+        )
+        if not await breaker.wait(max(breaker.opened_at, self.started) + longest, has_failed):
+            raise OnbriefError(error.reason, str(error), error.retry_after)
 
     async def _attempt(
         self, service: str, request: Message, worst: Amount, out_of: Reservation | None
     ) -> Any:
         if self._is_closed:
             await asyncio.Future()
-        reservation, spent = self.ledger.reserve(worst, out_of), FREE
+        charge = Charge(FREE)
+        try:
+            with self.ledger.charging(worst, out_of) as charge, self._under_way(worst):
+                charge.amount = FREE
+                if worst and self.before_spending:
+                    await self.before_spending()
+                charge.amount, method = worst, type(request).__name__.removesuffix("Request")
+                vet = partial(require_sound, service, request)
+                response = await self._mesh.call(service, method, request, self._timeout, vet)
+                if worst is not FREE:
+                    charge.amount = amount_of(response.usage)
+                return response
+        finally:
+            self._count(service, charge.amount, worst)
+
+    @contextmanager
+    def _under_way(self, worst: Amount) -> Iterator[None]:
         self.in_flight += worst
         try:
-            if worst and self.before_spending:
-                await self.before_spending()
-            spent, method = worst, type(request).__name__.removesuffix("Request")
-            vet = partial(require_sound, service, request)
-            response = await self._mesh.call(service, method, request, self._timeout, vet)
-            spent = FREE if worst is FREE else _amount(response.usage)
-            return response
-        except OnbriefError as error:
-            if error.reason in REFUSALS or isinstance(error, Undelivered):
-                spent = FREE
-            raise
+            yield
         finally:
             self.in_flight -= worst
-            reservation.settle(spent)
-            for resource, count in (*spent.items(), ("cost", float(self.ledger.cost(spent)))):
-                metrics.SPENT.labels(resource, TENANT.get()).inc(count)
+
+    def _count(self, service: str, spent: Amount, worst: Amount) -> None:
+        for resource, count in (*spent.items(), ("cost", float(self.ledger.cost(spent)))):
+            metrics.SPENT.labels(resource, TENANT.get()).inc(count)
+        if spent - worst:
+            self.note(
+                f"The {service}'s server charged more than was set aside for a call, so a limit "
+                "may have been passed. Later calls set more aside. Raise image_tokens or "
+                "reasoning_tokens in the profile."
+            )
 
 
 def model_changed(role: str) -> OnbriefError:
@@ -258,7 +299,3 @@ def model_changed(role: str) -> OnbriefError:
         Reason.MODEL_CHANGED,
         f"the {role}'s model changed under the run, so scores no longer compare; start a new run",
     )
-
-
-def _amount(usage: Message) -> Amount:
-    return Counter({field.name: count for field, count in usage.ListFields()})

@@ -3,6 +3,7 @@
 import secrets
 
 from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.ledger import RESOURCES
 from onbrief.services.profile import VISION, Profile
 from onbrief.v1.common_pb2 import Ability
 from onbrief.v1.embedder_pb2 import EmbedRequest
@@ -12,7 +13,6 @@ from onbrief.v1.proposer_pb2 import CaptionRequest, RewriteRequest
 from onbrief.v1.run_pb2 import Usage
 
 from .calls import Calls
-from .ledger import RESOURCES
 from .likeness.audition import hold_audition
 from .likeness.jurors import JURORS
 from .likeness.pairs import known_pairs
@@ -29,7 +29,7 @@ async def diagnose(service: str, calls: Calls, profile: Profile) -> Diagnosis:
         for kind in JURORS.values():
             is_able = kind.role.startswith(service) and kind.needs in calls.abilities[service]
             if is_able and (profile.judge.duels or service != "judge"):
-                found.audition.CopyFrom(await hold_audition(kind(calls)))
+                found.audition.CopyFrom(await hold_audition(kind(calls), calls.auditions))
         # An outside server's abilities are learned from the calls made to it.
         found.description.CopyFrom(await calls.describe(service))
     except OnbriefError as error:

@@ -1,10 +1,12 @@
 """The orchestrator's connections to the model services."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import structlog
+from cachetools import LRUCache
 from google.protobuf.message import Message
 
 from onbrief.rpc.channels import BACKGROUND_HEADER, RUN_ID_HEADER, TENANT_HEADER
@@ -13,25 +15,42 @@ from onbrief.services.runtime.caller import IN_BACKGROUND, TENANT
 from onbrief.services.runtime.tasks import cancel_all
 from onbrief.services.runtime.tracing import trace_headers
 
-from .pods import Pods, Undelivered
-
-__all__ = ["GrpcMesh", "Mesh", "Undelivered"]
+from .breaker import CircuitBreaker
+from .pods import Pods
 
 KUBERNETES = "kubernetes://"
+# Fewer in a row are bad luck, and are simply retried.
+FAILURES_OF_AN_OUTAGE = 3
+MOST_BREAKERS = 100_000
 
 Vet = Callable[[Any], None]
 
 
-class Mesh(Protocol):
+class Mesh(ABC):
+    def __init__(self) -> None:
+        self._breakers = LRUCache[tuple[str, str, bool], CircuitBreaker](MOST_BREAKERS)
+
+    def breaker_for(self, service: str, is_paid: bool) -> CircuitBreaker:
+        """A tenant has its own, so that input which breaks a model holds up nobody else.
+
+        Free calls, such as quotes, never reach an outside server, and so say nothing of it.
+        """
+        key = TENANT.get(), service, is_paid
+        if key not in self._breakers:
+            self._breakers[key] = CircuitBreaker(FAILURES_OF_AN_OUTAGE)
+        return self._breakers[key]
+
+    @abstractmethod
     async def call(
         self, service: str, method: str, request: Message, seconds: float, vet: Vet
     ) -> Any:
         """One attempt, which returns a response that `vet` let by, or raises OnbriefError."""
 
 
-class GrpcMesh:
+class GrpcMesh(Mesh):
     def __init__(self, addresses: Mapping[str, str], tls: MeshSettings | None = None) -> None:
         """Each address is a list with commas, or kubernetes://SERVICE.NAMESPACE:PORT."""
+        super().__init__()
         self._pods: dict[str, Pods] = {}
         self._watches: list[asyncio.Task[None]] = []
         for service, address in addresses.items():

@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import time
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -12,10 +11,13 @@ import grpc
 from onbrief.rpc.channels import CHANNEL_OPTIONS, KEEPALIVE_OPTIONS
 from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.services.profile import MeshSettings
+from onbrief.v1.common_pb2 import CallUsage
 from onbrief.v1.embedder_pb2_grpc import EmbedderServiceStub
 from onbrief.v1.generator_pb2_grpc import GeneratorServiceStub
 from onbrief.v1.judge_pb2_grpc import JudgeServiceStub
 from onbrief.v1.proposer_pb2_grpc import ProposerServiceStub
+
+from .breaker import CircuitBreaker
 
 STUBS: dict[str, Any] = {
     "generator": GeneratorServiceStub,
@@ -26,37 +28,15 @@ STUBS: dict[str, Any] = {
 # The pod that knows a call's subject gets it unless it has more calls than this over the idlest.
 SLACK = 1
 CONNECT_SECONDS = 2.0
-FIRST_SHUN_SECONDS, LONGEST_SHUN_SECONDS = 0.5, 8.0
-# These say something about the pod, and not about the call.
-FAULTS = {Reason.UNREACHABLE, Reason.NOT_READY, Reason.TIMED_OUT, Reason.INTERNAL, Reason.BAD_REPLY}
 
 State = grpc.ChannelConnectivity
-
-
-class Undelivered(OnbriefError):
-    """No pod could be connected to, so the call was never sent and cost nothing."""
 
 
 class Pod:
     def __init__(self, address: str, channel: grpc.aio.Channel, stub: Any) -> None:
         self.address, self.channel, self.stub = address, channel, stub(channel)
         self.calls = 0
-        self.shunned_until = self._shun_seconds = 0.0
-
-    @property
-    def is_shunned(self) -> bool:
-        """After a shunning it is tried with one call, and gets more once that has worked."""
-        return bool(self._shun_seconds and (self.calls or time.monotonic() < self.shunned_until))
-
-    def failed(self) -> None:
-        # Calls that were out together fail together, and count once.
-        if time.monotonic() >= self.shunned_until:
-            longer = max(2 * self._shun_seconds, FIRST_SHUN_SECONDS)
-            self._shun_seconds = min(longer, LONGEST_SHUN_SECONDS)
-            self.shunned_until = time.monotonic() + self._shun_seconds
-
-    def worked(self) -> None:
-        self._shun_seconds = 0
+        self.breaker = CircuitBreaker(failures_to_open=1)
 
     async def connects(self) -> bool:
         if self.channel.get_state() == State.READY:
@@ -90,15 +70,11 @@ class Pods:
         """Yields a stub to make one call with."""
         pod = await self._connected(subject)
         try:
-            try:
-                yield pod.stub
-            except grpc.aio.AioRpcError as error:
-                raise OnbriefError.from_rpc(error, self._service, pod.address) from error
-            pod.worked()
-        except OnbriefError as error:
-            if error.reason in FAULTS:
-                pod.failed()
-            raise
+            with pod.breaker.watching():
+                try:
+                    yield pod.stub
+                except grpc.aio.AioRpcError as error:
+                    raise OnbriefError.from_rpc(error, self._service, pod.address) from error
         finally:
             pod.calls -= 1
 
@@ -118,12 +94,17 @@ class Pods:
                 pod.calls -= not is_connected
             if is_connected:
                 return pod
-            pod.failed()
+            pod.breaker.failed(self._unreachable(), is_probe=pod.breaker.allows_a_call)
             untried.remove(pod)
-        raise Undelivered(
+        raise self._unreachable()
+
+    def _unreachable(self) -> OnbriefError:
+        """The call was never sent, so it cost nothing."""
+        return OnbriefError(
             Reason.UNREACHABLE,
             f"cannot reach the {self._service} at {self._where}; check the address"
             f"{' and both certificates' * bool(self._tls)}, or start it with `onbrief serve`",
+            usage=CallUsage(),
         )
 
     def _open(self, address: str) -> Pod:
@@ -137,8 +118,8 @@ class Pods:
 
 
 def _choose(pods: list[Pod], subject: object) -> Pod:
-    """A shunned pod is still better than none."""
-    pods = [pod for pod in pods if not pod.is_shunned] or pods
+    """A pod that has been failing is still better than none."""
+    pods = [pod for pod in pods if pod.breaker.allows_a_call] or pods
     idlest = min(pods, key=lambda pod: (pod.calls, random.random()))
     if not subject:
         return idlest
