@@ -6,13 +6,21 @@ import io
 import json
 import math
 import re
-from collections import deque
-from contextlib import asynccontextmanager
+import threading
+import time
+from collections import Counter, deque
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from random import Random
 
 from aiohttp import web
 from PIL import Image
 
+from onbrief.cli.main import run
+
 KEY = "sk-test-0123456789"
+PRICES = {"image": 0.1, "judge_call": 0.01, "embedding": 0.001, "million_llm_tokens": 1}
+MODELS = {"generator": "painter", "judge": "critic", "embedder": "vectors", "proposer": "writer"}
 
 
 def error(status, message, /, headers=None, **fields):
@@ -20,10 +28,10 @@ def error(status, message, /, headers=None, **fields):
     return web.json_response(body, status=status, headers=headers)
 
 
-def completion(content, logprobs=None, finish_reason="stop", refusal=None):
-    message = {"role": "assistant", "content": content, "refusal": refusal}
+def completion(content, logprobs=None, finish_reason="stop", refusal=None, tokens=40, **more):
+    message = {"role": "assistant", "content": content, "refusal": refusal, **more}
     choice = {"message": message, "finish_reason": finish_reason, "logprobs": logprobs}
-    return web.json_response({"choices": [choice], "usage": {"total_tokens": 40}})
+    return web.json_response({"choices": [choice], "usage": {"total_tokens": tokens}})
 
 
 def token(text, **rivals):
@@ -47,7 +55,10 @@ def colours_in(body):
 
 
 class Provider:
-    """Answers with what is in `script` first, and after that as a working server would."""
+    """Answers with what is in `script` first, and after that as a real server would.
+
+    It bills a request as it arrives, answers out of order, and fails while `fault` says so.
+    """
 
     def __init__(self):
         self.script = deque()
@@ -56,6 +67,43 @@ class Provider:
         self.requests = []
         self.delay = 0
         self.hung_up = asyncio.Event()
+        # Given a request's body, a reply in place of the usual one. Only a 500 of these is billed.
+        self.fault = lambda body: None
+        # Its own books: the bodies of the requests that it billed.
+        self.billed = []
+        self.picture = lambda body: image_data(size=(96, 64), colour=self._new_colour())
+        self._chance = Random(0)
+
+    @property
+    def bills(self):
+        """Requests, by model."""
+        return Counter(body["model"] for body in self.billed)
+
+    @property
+    def cost(self):
+        bills = self.bills
+        texts = sum(len(body.get("input", ())) for body in self.billed)
+        return (
+            bills["painter"] * PRICES["image"]
+            + bills["critic"] * PRICES["judge_call"]
+            + bills["writer"] * 40 * PRICES["million_llm_tokens"] / 1e6
+            + texts * PRICES["embedding"]
+        )
+
+    def fail(self, service, reply, after=0, seconds=math.inf):
+        """In one burst, which begins once the service has billed `after` requests."""
+        model, began = MODELS[service], []
+
+        def fault(body):
+            if body["model"] == model and self.bills[model] >= after:
+                began.append(time.monotonic())
+                return reply() if began[-1] - began[0] < seconds else None
+            return None
+
+        self.fault = fault
+
+    def _new_colour(self):
+        return 255, *divmod(len(self.requests) + self._chance.randrange(2**13), 256)
 
     def count(self, ending):
         return sum(path.endswith(ending) for path, _, _ in self.requests)
@@ -65,8 +113,12 @@ class Provider:
             return web.json_response({"data": []})
         body = await request.json()
         self.requests.append((request.path, request.headers, body))
+        if (failure := self.fault(body)) is None or failure.status == 500:
+            self.billed.append(body)
+        if failure is not None:
+            return failure
         try:
-            await asyncio.sleep(self.delay)
+            await asyncio.sleep(self.delay * self._chance.uniform(0.5, 1.5))
         except asyncio.CancelledError:
             self.hung_up.set()
             raise
@@ -77,11 +129,9 @@ class Provider:
         return getattr(self, re.split("[/:]", request.path)[-1])(body)
 
     def generations(self, body):
-        if body["model"].startswith("gpt-image") == ("response_format" in body):
+        if ("gpt-image" in body["model"]) == ("response_format" in body):
             return error(400, "Unknown or missing parameter: 'response_format'.")
-        return web.json_response(
-            {"data": [{"b64_json": image_data(size=(1536, 1024 + len(self.requests)))}]}
-        )
+        return web.json_response({"data": [{"b64_json": self.picture(body)}]})
 
     def generateContent(self, body):
         parts = [
@@ -142,3 +192,51 @@ async def provider():
         yield serving
     finally:
         await runner.cleanup()
+
+
+@contextmanager
+def provider_in_background():
+    loop, serving = asyncio.new_event_loop(), provider()
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    try:
+        yield asyncio.run_coroutine_threadsafe(serving.__aenter__(), loop).result()
+    finally:
+        asyncio.run_coroutine_threadsafe(serving.__aexit__(None, None, None), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+
+
+def write_profile(path, url, **changes):
+    """Every service is the provider's. A change to None removes the key."""
+    sections = {name: {"model": model, "base_url": url} for name, model in MODELS.items()}
+    sections |= {"prices": PRICES, "safety": {"by": "off"}}
+    lines = []
+    for name in sections | changes:
+        keys = sections.get(name, {}) | changes.get(name, {})
+        lines += [
+            f"[{name}]",
+            *(f"{k} = {json.dumps(v)}" for k, v in keys.items() if v is not None),
+        ]
+    Path(path).write_text("\n".join(lines))
+    return path
+
+
+class HostedCommand:
+    def __init__(self, api, capsys):
+        self.api, self._capsys = api, capsys
+        self.use()
+
+    def use(self, url=None, **changes):
+        write_profile("profile.toml", url or self.api.url, **changes)
+
+    def __call__(self, *arguments):
+        """Returns the status, the output and the errors."""
+        self._capsys.readouterr()
+        status = run([*map(str, arguments), "--profile=profile.toml"])
+        return status, *self._capsys.readouterr()
+
+    def json(self, *arguments):
+        status, out, err = self(*arguments, "--json")
+        assert out, err
+        return status, json.loads(out)

@@ -48,13 +48,14 @@ async def chat(api):
 
 
 @pytest.fixture
-async def optimize(api):
+async def optimize(api, tmp_path):
     """Through the bundled api profile, pointed at the mock."""
     profile = load_profile("api")
     here = {"base_url": api.url, "api_key_env": "MY_KEY"}
     sections = {name: getattr(profile, name).model_copy(update=here) for name in MODEL_SERVICES}
-    profile = profile.model_copy(
-        update=sections | {"prices": Prices(image="0.04", judge_call="0.01")}
+    profile = profile.storing_in(tmp_path).model_copy(
+        update=sections
+        | {"prices": Prices(image="0.04", judge_call="0.01", embedding=0, million_llm_tokens=0)}
     )
     async with whole_mesh(profile) as address, grpc.aio.insecure_channel(address) as channel:
         yield lambda **fields: OptimizerServiceStub(channel).Optimize(OptimizeRequest(**fields))
@@ -101,7 +102,7 @@ async def optimize(api):
             "too long",
             None,
         ),
-        (lambda: error(503, "Busy", {"retry-after": "2"}), Reason.INTERNAL, "Busy", 2),
+        (lambda: error(503, "Busy", {"retry-after": "2"}), Reason.UNREACHABLE, "Busy", 2),
         (
             lambda: error(400, "No", code="context_length_exceeded"),
             Reason.TEXT_TOO_LONG,
@@ -231,13 +232,13 @@ async def test_an_image_that_is_withheld_is_no_image(api, backend, reply, reason
 
 
 async def test_a_run_is_charged_for_exactly_the_requests_that_it_made(api, optimize):
-    run = await optimize(brief="a red cup", budget=Budget(max_cost=1.2))
+    run = await optimize(brief="a red cup", strategy="opt2i", budget=Budget(max_cost=1.2))
     assert (run.state, run.stop_reason) == (
         RunState.RUN_STATE_SUCCEEDED,
         StopReason.STOP_REASON_MAX_COST,
     )
     assert (run.usage.images, run.usage.cost) == (api.count("generations"), pytest.approx(1.2))
-    assert (run.images[0].width, run.HasField("gain")) == (1536, True)
+    assert (run.images[0].width, run.HasField("gain")) == (96, True)
     assert "takes no seeds" in run.notes[0]
     assert all(body["quality"] == "medium" for path, _, body in api.requests if "images" in path)
 
@@ -267,6 +268,7 @@ async def test_the_deadline_hangs_up_on_the_provider(api, optimize):
     await asyncio.wait_for(api.hung_up.wait(), 5)
 
 
+@pytest.mark.usefixtures("quick_retries")
 async def test_a_key_that_the_provider_echoes_reaches_no_log_or_error(api, optimize):
     api.script.extend(error(500, f"Bearer {KEY} broke us") for _ in range(99))
     with structlog.testing.capture_logs() as logs, pytest.raises(grpc.aio.AioRpcError) as raised:

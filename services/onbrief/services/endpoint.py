@@ -2,15 +2,19 @@
 
 import os
 import re
+from contextlib import AbstractContextManager
 from typing import Any
 from urllib.parse import urlsplit
 
+import httpx2
 import openai
 
 from onbrief.rpc.errors import OnbriefError, Reason
-from onbrief.v1.common_pb2 import Model
+from onbrief.rpc.ledger import Amount, Charge, Ledger
+from onbrief.v1.common_pb2 import CallUsage, Model
 
 from .profile import ModelSettings
+from .runtime.caller import LEDGER
 
 # A provider's usual variable is read for that provider alone, so no other server is sent the key.
 USUAL_KEYS = {
@@ -21,17 +25,27 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 CHECK_SECONDS = 20
 
 # Providers give one status to unlike causes, so the body decides. The first match counts.
-OUT_OF_CREDIT = re.compile(r"insufficient_quota|PerDay")
-REFUSAL = re.compile(r"moderation_blocked|content_policy_violation|content_filter")
+OUT_OF_CREDIT = re.compile(
+    r"(?i)insufficient_quota|PerDay|billing_hard_limit|spend(ing)?.(cap|limit)"
+    r"|credits? (are|is) (depleted|exhausted)|insufficient (credit|balance|fund)"
+)
+REFUSAL = re.compile(r"moderation_blocked|content_policy_violation|content_filter|invalid_prompt")
 TOO_LONG = re.compile(
     r"(?i)maximum model length|context.length|context.size|string_above_max_length|too long"
 )
 ONE_IMAGE = re.compile(r"(?i)at most \d+ image")
+# With these a server says that it took no work. After any other of its 5xx it may have billed.
+UNAVAILABLE = (503, 529)
 BAD_KEY = re.compile(r"(?i)api.key")
 
 
 class Rejected(OnbriefError):
     """The server would not take the request as it was put, and did no work."""
+
+
+def charging(worst: Amount) -> AbstractContextManager[Charge]:
+    """Around a request that may be billed, so that a call which fails later says what it spent."""
+    return LEDGER.get(Ledger()).charging(worst)
 
 
 class Endpoint:
@@ -102,26 +116,35 @@ class Endpoint:
         return OnbriefError(Reason.REFUSED, f"{self._name} refused this under its content policy")
 
     def _explain(self, error: openai.APIError) -> OnbriefError:
-        name = self._name
         if not isinstance(error, openai.APIStatusError):
-            return OnbriefError(Reason.UNREACHABLE, f"cannot reach {name}; check its base_url")
-        status, body = error.status_code, error.response.text
+            was_sent = not isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+            message = f"cannot reach {self._name}; check its base_url"
+            return OnbriefError(
+                Reason.UNREACHABLE, message, usage=None if was_sent else CallUsage()
+            )
+        explained = self._explain_status(error)
+        may_be_billed = explained.reason in (Reason.INTERNAL, Reason.REFUSED)
+        explained.usage = None if may_be_billed else CallUsage()
+        return explained
+
+    def _explain_status(self, error: openai.APIStatusError) -> OnbriefError:
+        name, status, body = self._name, error.status_code, error.response.text
         said = _message(error.body) or body
         said = (said.replace(self._key, "[key]") if self._key else said)[:300]
-        if status == 401 or (status in (400, 403) and BAD_KEY.search(body)):
+        is_feature = "logprobs" in body.lower()
+        if status == 401 or (status in (400, 403) and BAD_KEY.search(body) and not is_feature):
             # Its own words are left out, as they may quote part of the key.
             fix = (
                 f"check {self._variable}" if self._variable else "name its variable in api_key_env"
             )
             return OnbriefError(Reason.MODEL_UNAVAILABLE, f"{name} wants another key; {fix}")
-        if status == 402 or (status == 429 and OUT_OF_CREDIT.search(body)):
+        if status == 402 or (status in (400, 403, 429) and OUT_OF_CREDIT.search(body)):
             return OnbriefError(Reason.MODEL_UNAVAILABLE, f"{name} says the quota is spent: {said}")
         if status == 429:
             return OnbriefError(Reason.OVERLOADED, f"{name} is rate limiting", _retry_after(error))
         if status >= 500 or status in (408, 409):
-            return OnbriefError(
-                Reason.INTERNAL, f"{name} failed ({status}): {said}", _retry_after(error)
-            )
+            reason = Reason.UNREACHABLE if status in UNAVAILABLE else Reason.INTERNAL
+            return OnbriefError(reason, f"{name} failed ({status}): {said}", _retry_after(error))
         if REFUSAL.search(body):
             return self.refused()
         if ONE_IMAGE.search(body):
@@ -134,7 +157,8 @@ class Endpoint:
             return OnbriefError(Reason.TEXT_TOO_LONG, f"{name} finds the input too long: {said}")
         if status in (400, 422):
             return Rejected(Reason.INVALID_PROFILE, f"{name} rejected the request: {said}")
-        return OnbriefError(
+        kind = Rejected if status == 403 else OnbriefError
+        return kind(
             Reason.MODEL_UNAVAILABLE, f"{name} answered {status}; check model and base_url: {said}"
         )
 

@@ -32,6 +32,12 @@ MODEL_SERVICES = ("generator", "judge", "embedder", "proposer")
 # A role is a service's model or, with one of these endings, its model for a special purpose.
 VISION, REWRITER = ".vision", ".rewriter"
 ROLES = (*MODEL_SERVICES, f"embedder{VISION}", f"proposer{VISION}", f"proposer{REWRITER}")
+PRICE_KEYS = {
+    "generator": "image",
+    "judge": "judge_call",
+    "embedder": "embedding",
+    "proposer": "million_llm_tokens",
+}
 MODEL_KEYS = ("model", "vision_model", "rewriter")
 FILE_KEYS = ("tenants", "tls_cert", "tls_key", "cert", "key", "ca", "folder")
 DEFAULT_ADDRESSES = {
@@ -239,10 +245,21 @@ class DefaultBudget(Section):
 
 
 class Prices(Section):
-    image: Price = Decimal(0)
-    judge_call: Price = Decimal(0)
-    embedding: Price = Decimal(0)
-    million_llm_tokens: Price = Decimal(0)
+    """None is a price that was left out. Only a model that runs here is then taken to be free."""
+
+    image: Price | None = None
+    judge_call: Price | None = None
+    embedding: Price | None = None
+    million_llm_tokens: Price | None = None
+
+    def by_resource(self) -> dict[str, Decimal]:
+        each = {
+            "images": self.image,
+            "judge_calls": self.judge_call,
+            "embeddings": self.embedding,
+            "llm_tokens": self.million_llm_tokens and self.million_llm_tokens / 1_000_000,
+        }
+        return {resource: price for resource, price in each.items() if price}
 
 
 class Profile(BaseSettings):
@@ -265,6 +282,19 @@ class Profile(BaseSettings):
     def address(self, service: str) -> str:
         settings: ServiceSettings = getattr(self, service)
         return settings.address or DEFAULT_ADDRESSES[service]
+
+    def price_problem(self, services: Collection[str] = MODEL_SERVICES) -> str:
+        """Why a limit on what these services cost could not be kept. Empty if it could."""
+        for service in services:
+            key = PRICE_KEYS[service]
+            if getattr(self, service).base_url and getattr(self.prices, key) is None:
+                return (
+                    f"needs the price of the {service}, which is an outside server; add {key} to "
+                    "the profile's [prices], as 0 if it is free"
+                )
+        if not self.prices.model_dump(exclude_none=True):
+            return "needs prices; add [prices] to the profile, or limit images instead"
+        return ""
 
     def storing_in(self, folder: Path | None) -> Self:
         storage = self.storage.model_copy(update={"folder": folder or self.storage.folder})

@@ -2,32 +2,31 @@
 
 import asyncio
 import base64
+import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
+from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.ledger import JUDGE_CALL, Amount
 from onbrief.v1.common_pb2 import Ability
 
-from ..endpoint import Endpoint, Rejected
+from ..endpoint import Endpoint, Rejected, charging
 from ..images import encode_png
 from ..pictures import Picture
 from ..profile import ChatSettings
 from ..runtime.cache import Cache
-from ..runtime.tasks import gather_all
+from ..runtime.caller import TENANT
+from ..runtime.tasks import finish_all
 from . import ballots
 from .base import Conversation, Message, Part, Poll, Reply, Tally
 from .instructions import as_json
+from .quirks import Quirks
 
-# What each feature adds to a request. A server that rejects one of these lacks the feature.
-PARAMETERS = {
-    "logprobs": ("logprobs", "top_logprobs"),
-    "structured_output": ("response_format", "json_schema"),
-    "seeds": ("seed",),
-    "temperature": ("temperature",),
-}
 FEATURES = ("images", "several_images", "seeds", "logprobs", "structured_output")
 # The most that OpenAI's current models return.
 TOP_LOGPROBS = 5
@@ -43,12 +42,22 @@ class _Logprobs(BaseModel):
 class _Said(BaseModel):
     content: str | None = None
     refusal: str | None = None
+    reasoning: Any = Field(
+        default=None, validation_alias=AliasChoices("reasoning_content", "reasoning")
+    )
 
 
 class _Choice(BaseModel):
     message: _Said = _Said()
     finish_reason: str | None = None
     logprobs: _Logprobs | None = None
+
+    @property
+    def text(self) -> str:
+        """A server that expects reasoning may file a whole answer as that."""
+        reasoning, is_finished = self.message.reasoning, self.finish_reason != "length"
+        misfiled = reasoning if isinstance(reasoning, str) and is_finished else ""
+        return self.message.content or misfiled
 
 
 class _Usage(BaseModel):
@@ -67,39 +76,40 @@ class RemoteChat:
         self.check = self._endpoint.check
         self.close = self._endpoint.close
         self._settings = settings
-        self._lacks: set[str] = set(settings.lacks)
-        # Some servers take the parameter and ignore it.
-        self._withholds_logprobs = False
+        self._quirks = defaultdict[str, Quirks](lambda: Quirks(settings.lacks))
+        # Each rises if the server is seen to charge more.
+        self._image_tokens, self._unseen_tokens = settings.image_tokens, settings.reasoning_tokens
         self._urls = Cache[str]("uploads", settings.cache_mb / 2, len)
 
     @property
     def abilities(self) -> Sequence[Ability.ValueType]:
-        lacks = self._lacks | ({"several_images"} if "images" in self._lacks else set())
-        lacks |= {"logprobs"} if self._withholds_logprobs else set()
+        quirks = self._quirks[TENANT.get()]
+        lacks = quirks.lacks | ({"several_images"} if "images" in quirks.lacks else set())
+        lacks |= {"logprobs"} if quirks.withholds_logprobs else set()
         return [Ability.Value(f"ABILITY_{name.upper()}") for name in FEATURES if name not in lacks]
 
     def count_tokens(self, messages: list[Message]) -> int:
-        return self._size(messages, BYTES_A_TOKEN)
+        return _size(messages, BYTES_A_TOKEN, self._settings.image_tokens)
 
     def worst_case(self, asked: Conversation | Poll) -> int:
         """The server's tokenizer is unknown, but no token is shorter than a byte."""
         talk = ballots.conversation(asked) if isinstance(asked, Poll) else asked
-        read = self._size(talk.messages, 1) + len(as_json(talk.form).encode())
-        return talk.samples * (read + talk.max_reply_tokens + self._settings.reasoning_tokens)
+        read = _size(talk.messages, 1, self._image_tokens) + len(as_json(talk.form).encode())
+        return talk.samples * (read + talk.max_reply_tokens + self._unseen_tokens)
 
     async def reply(self, conversation: Conversation) -> Reply:
         # A request each, as OpenAI's newer models, Gemini and llama.cpp all restrict `n`.
-        answers = await gather_all(
+        answers = await finish_all(
             self._complete(replace(conversation, samples=1, seed=conversation.seed + number))
             for number in range(conversation.samples)
         )
-        return Reply([c.message.content or "" for c, _ in answers], sum(t for _, t in answers))
+        return Reply([c.text for c, _ in answers], sum(t for _, t in answers))
 
     async def poll(self, poll: Poll) -> Tally:
         choice, tokens = await self._complete(ballots.conversation(poll), logprobs=True)
         weighed = choice.logprobs and choice.logprobs.content
-        self._withholds_logprobs = not weighed
-        if counted := ballots.count(poll, choice.message.content or "", weighed or ()):
+        self._quirks[TENANT.get()].withholds_logprobs = not weighed
+        if counted := ballots.count(poll, choice.text, weighed or ()):
             return Tally(counted[0], tokens, hard=counted[1])
         raise self._endpoint.unreadable(
             "was cut off before its verdict; turn its reasoning off in extra_body, or raise "
@@ -121,31 +131,51 @@ class RemoteChat:
         if isinstance(talk.form, dict):
             schema = {"name": "reply", "strict": True, "schema": _portable(talk.form)}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        try:
-            completion = _Completion.model_validate(await self._post(body))
-        except ValidationError:
-            raise self._endpoint.unreadable("is no chat completion") from None
+        worst = self.worst_case(talk)
+        with charging(self._amount(worst)) as charge:
+            try:
+                completion = _Completion.model_validate(await self._post(body))
+            except ValidationError:
+                raise self._endpoint.unreadable("is no chat completion") from None
+            tokens = (completion.usage and completion.usage.total_tokens) or worst
+            charge.amount = self._amount(tokens)
+        self._allow_for(talk, tokens)
         choice = completion.choices[0]
         if choice.message.refusal or choice.finish_reason == "content_filter":
             raise self._endpoint.refused()
-        return choice, (completion.usage and completion.usage.total_tokens) or self.worst_case(talk)
+        return choice, tokens
 
-    async def _post(self, body: dict[str, Any]) -> Any:
-        """A rejection is free, so what a server lacks is learned from it and then left out."""
+    def _amount(self, tokens: int) -> Amount:
+        return JUDGE_CALL if self._settings.service == "judge" else Amount(llm_tokens=tokens)
+
+    def _allow_for(self, talk: Conversation, tokens: int) -> None:
+        if (excess := tokens - self.worst_case(talk)) <= 0:
+            return
+        if images := sum(isinstance(p, Picture) for each in talk.messages for p in each.parts):
+            # All is put down to the images, as the text's worst case hides part of their cost.
+            self._image_tokens = math.ceil(tokens / images)
+        else:
+            self._unseen_tokens += 2 * excess
+
+    async def _post(self, whole: dict[str, Any]) -> Any:
+        """A rejection is free, so the request is sent again without what may have caused it."""
+        quirks, suspects = self._quirks[TENANT.get()], set[str]()
         while True:
-            unwanted = {name for feature in self._lacks for name in PARAMETERS.get(feature, ())}
-            body = {name: value for name, value in body.items() if name not in unwanted}
+            unwanted = quirks.unwanted(suspects)
+            body = {name: value for name, value in whole.items() if name not in unwanted}
             try:
-                return await self._endpoint.post("chat/completions", body)
-            except Rejected as error:
-                blamed = {
-                    feature
-                    for feature, names in PARAMETERS.items()
-                    if names[0] in body and re.search(rf"\b({'|'.join(names)})\b", str(error))
-                }
-                if not blamed:
+                reply = await self._endpoint.post("chat/completions", body)
+            except Rejected as rejection:
+                if not (more := quirks.suspects_for(rejection, body)):
                     raise
-                self._lacks |= blamed
+                suspects |= more
+            except OnbriefError as error:
+                if error.reason is Reason.INTERNAL:
+                    quirks.crashed_on(body)
+                raise
+            else:
+                quirks.accepted(body, suspects)
+                return reply
 
     def _message(self, message: Message) -> dict[str, object]:
         texts = [part for part in message.parts if isinstance(part, str)]
@@ -159,17 +189,13 @@ class RemoteChat:
         url = self._urls.get(part.key) or self._urls.put(part.key, _data_url(part))
         return {"type": "image_url", "image_url": {"url": url}}
 
-    def _size(self, messages: list[Message], bytes_a_token: int) -> int:
-        return HIDDEN_TOKENS + sum(
-            MARKUP_TOKENS
-            + (
-                len(p.encode()) // bytes_a_token
-                if isinstance(p, str)
-                else self._settings.image_tokens
-            )
-            for message in messages
-            for p in message.parts
-        )
+
+def _size(messages: list[Message], bytes_a_token: int, image_tokens: int) -> int:
+    return HIDDEN_TOKENS + sum(
+        MARKUP_TOKENS + (len(p.encode()) // bytes_a_token if isinstance(p, str) else image_tokens)
+        for message in messages
+        for p in message.parts
+    )
 
 
 def _data_url(picture: Picture) -> str:

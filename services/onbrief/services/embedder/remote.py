@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.ledger import Amount
 
-from ..endpoint import Endpoint
+from ..endpoint import Endpoint, charging
 from ..pictures import Picture
 from ..profile import EmbedderSettings
 from .base import Embedding
@@ -31,7 +32,8 @@ class RemoteEmbedder:
                 f"{self.model.name} embeds no images; name a CLIP or SigLIP model as [embedder]",
             )
         body = {"model": self.model.name, "input": list(items), "encoding_format": "float"}
-        reply = await self._endpoint.post("embeddings", body)
+        with charging(Amount(embeddings=len(items))):
+            reply = await self._endpoint.post("embeddings", body)
         try:
             # Gemini leaves out an index of 0.
             rows = sorted(reply["data"], key=lambda row: row.get("index", 0))

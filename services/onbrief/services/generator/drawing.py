@@ -33,6 +33,8 @@ class Drawing:
     pixels: NDArray[np.uint8]
     model: Model
     note: str
+    # Metadata that the delivered file must keep.
+    xmp: bytes = b""
 
 
 class Backend(Protocol):

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from onbrief.rpc.errors import OnbriefError
+from onbrief.rpc.ledger import IMAGE
 from onbrief.rpc.sizes import Size
 from onbrief.v1.common_pb2 import Model
 
-from ..endpoint import Endpoint
+from ..endpoint import Endpoint, Rejected, charging
 from ..images import read_image
 from ..profile import GeneratorSettings
 from .drawing import NO_NEGATIVE, Drawing, Order
 from .framing import listed_sizes, nearest, shape_to_draw
+from .provenance import xmp_to_keep
 
 GEMINI_SHAPES = [
     Size(*map(int, shape.split(":")))
@@ -41,12 +43,16 @@ class RemoteBackend(ABC):
         return self._endpoint.model
 
     async def draw(self, order: Order) -> Drawing:
-        reply = await self._endpoint.post(*self._request(order))
+        with charging(IMAGE):
+            reply = await self._post(order)
         try:
             encoded = self._image_in(reply)
         except (AttributeError, LookupError, TypeError):
             raise self._endpoint.unreadable("holds no inline image") from None
         return await asyncio.to_thread(self._decoded, encoded, order)
+
+    async def _post(self, order: Order) -> Any:
+        return await self._endpoint.post(*self._request(order))
 
     @abstractmethod
     def _request(self, order: Order) -> tuple[str, dict[str, Any]]: ...
@@ -57,15 +63,33 @@ class RemoteBackend(ABC):
 
     def _decoded(self, encoded: str, order: Order) -> Drawing:
         try:
-            image = read_image(base64.b64decode(encoded), longest_side=LONGEST_SIDE)
+            image = read_image(file := base64.b64decode(encoded), longest_side=LONGEST_SIDE)
         except (OnbriefError, TypeError, ValueError):
             raise self._endpoint.unreadable("holds no readable image") from None
-        return Drawing(
-            np.asarray(image), self._endpoint.model, NO_NEGATIVE * bool(order.negative_prompt)
-        )
+        note = NO_NEGATIVE * bool(order.negative_prompt)
+        return Drawing(np.asarray(image), self._endpoint.model, note, xmp_to_keep(file))
 
 
 class OpenAiImages(RemoteBackend):
+    def __init__(self, settings: GeneratorSettings) -> None:
+        super().__init__(settings)
+        # OpenAI's own models reject a format, and other servers return a link without one.
+        self._takes_format = not settings.model.startswith("gpt-image")
+
+    async def _post(self, order: Order) -> Any:
+        path, body = self._request(order)
+        if not self._takes_format:
+            return await self._endpoint.post(path, body)
+        try:
+            return await self._endpoint.post(path, body | {"response_format": "b64_json"})
+        except Rejected as rejection:
+            if "response_format" not in str(rejection).lower():
+                raise
+        # A gateway can serve OpenAI's models under any name.
+        reply = await self._endpoint.post(path, body)
+        self._takes_format = False
+        return reply
+
     def _request(self, order: Order) -> tuple[str, dict[str, Any]]:
         settings = self._settings
         body = {"model": settings.model, "prompt": order.prompt}
@@ -73,9 +97,6 @@ class OpenAiImages(RemoteBackend):
             body["size"] = "{}x{}".format(*shape_to_draw(order.size, self._usual, settings))
         elif settings.width and settings.height:
             body["size"] = f"{settings.width}x{settings.height}"
-        # OpenAI's own models reject this, and other servers return a link without it.
-        if not settings.model.startswith("gpt-image"):
-            body["response_format"] = "b64_json"
         return "images/generations", body
 
     def _image_in(self, reply: Any) -> str:

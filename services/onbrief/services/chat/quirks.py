@@ -1,0 +1,64 @@
+"""What is learned of an outside chat server from its answers."""
+
+import re
+import time
+from collections.abc import Collection
+
+from onbrief.rpc.errors import OnbriefError, invalid
+
+# What each feature adds to a request.
+PARAMETERS = {
+    "logprobs": ("logprobs", "top_logprobs"),
+    "structured_output": ("response_format", "json_schema"),
+    "seeds": ("seed",),
+    "temperature": ("temperature",),
+}
+# Every server that takes a temperature takes one up to this.
+USUAL_TEMPERATURE = 1
+# Some servers crash on logprobs, and do not say why. That looks like an outage, so logprobs are
+# left out for a time, which grows with each further crash.
+CRASHES_TO_SUSPECT, FIRST_SUSPENSION_SECONDS = 2, 60
+
+
+class Quirks:
+    """One tenant's, since what a server rejects can depend on what that tenant sent."""
+
+    def __init__(self, lacks: Collection[str]) -> None:
+        self.lacks = set(lacks)
+        # Some servers take the parameter and ignore it.
+        self.withholds_logprobs = False
+        self._has_taken_logprobs = False
+        self._crashes, self._suspension, self._suspended_until = 0, 0.0, 0.0
+
+    def unwanted(self, suspects: Collection[str]) -> set[str]:
+        """The parameters to leave out of a request."""
+        features = self.lacks | set(suspects)
+        if time.monotonic() < self._suspended_until:
+            features.add("logprobs")
+        return {name for feature in features for name in PARAMETERS.get(feature, ())}
+
+    def accepted(self, body: Collection[str], suspects: Collection[str]) -> None:
+        """A request worked once the `suspects` were left out of it."""
+        self.lacks.update(suspects)
+        self._has_taken_logprobs |= "logprobs" in body
+
+    def crashed_on(self, body: Collection[str]) -> None:
+        now = time.monotonic()
+        if "logprobs" in body and not self._has_taken_logprobs and now >= self._suspended_until:
+            self._crashes += 1
+            if self._crashes >= CRASHES_TO_SUSPECT:
+                self._suspension = 4 * self._suspension or FIRST_SUSPENSION_SECONDS
+                self._suspended_until = now + self._suspension
+
+    def suspects_for(self, rejection: OnbriefError, body: dict[str, object]) -> set[str]:
+        """The features that it names or else logprobs, which are the likeliest to be refused."""
+        named = {
+            feature
+            for feature, names in PARAMETERS.items()
+            if names[0] in body and re.search(rf"(?i)\b({'|'.join(names)})\b", str(rejection))
+        }
+        temperature = body.get("temperature")
+        is_hot = isinstance(temperature, float) and temperature > USUAL_TEMPERATURE
+        if "temperature" in named and is_hot:
+            raise invalid(f"{rejection}; lower the temperature to {USUAL_TEMPERATURE} or less")
+        return named or ({"logprobs"} & body.keys())
