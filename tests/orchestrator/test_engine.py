@@ -17,7 +17,7 @@ FRESH = 2**30
 
 
 def deadline(milliseconds):
-    budget = Budget()
+    budget = Budget(max_images=10_000)
     budget.deadline.FromMilliseconds(milliseconds)
     return budget
 
@@ -122,7 +122,7 @@ async def test_repeated_images_do_not_make_the_measurement_look_quick():
     engine = await open_run(world, budget=deadline(1500))
     events = recorded(engine)
     await engine.run()
-    [planned] = [e.measuring.seeds for e in events if e.measuring.seeds]
+    planned = max(event.measuring.seeds for event in events)
     assert 2 * planned * 0.05 <= 1.5
 
 

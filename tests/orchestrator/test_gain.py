@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onbrief.bench.search.honesty import measured_interval
-from onbrief.orchestrator.engine.measurement import interval
+from onbrief.orchestrator.engine.measurement import EARLY, EARLY_LOOKS, FINAL, interval
 from onbrief.v1.run_pb2 import VERDICT_IMPROVED, VERDICT_INCONCLUSIVE, Budget
 from tests.doubles import BRIEF, World, optimize
 
@@ -75,3 +75,17 @@ async def test_the_measurement_stops_once_its_outcome_is_plain(start, rewrite, s
     world = World(lambda prompt, seed: start if prompt == BRIEF else rewrite)
     run = await optimize(world, budget=Budget(max_images=160))
     assert (run.gain.seeds, run.verdict) == (seeds, verdict)
+
+
+@pytest.mark.parametrize("seeds", range(2, 33))
+def test_equal_prompts_win_all_or_nothing_duels_at_most_once_in_twenty(seeds):
+    """Exactly: the chance of each count of wins is carried from one look to the next."""
+    chances, claimed = {0: 1.0}, 0
+    for seen in range(1, seeds + 1):
+        chances = {w: (chances.get(w, 0) + chances.get(w - 1, 0)) / 2 for w in range(seen + 1)}
+        if seen == seeds or seen in EARLY_LOOKS:
+            miss = FINAL if seen == seeds else EARLY
+            for wins in chances:
+                if remembered((-1,) * (seen - wins) + (1,) * wins, 0, miss)[0] > 0:
+                    claimed, chances[wins] = claimed + chances[wins], 0
+    assert claimed <= 0.05

@@ -14,7 +14,7 @@ from onbrief.services.profile import Prices
 from onbrief.v1.optimizer_pb2 import SearchSettings
 from onbrief.v1.proposer_pb2 import RewriteResponse
 from onbrief.v1.run_pb2 import Budget, Goal, RunState, StopReason, Verdict
-from tests.doubles import BRIEF, PROFILE, World, failing, inversion, noise, optimize, slow
+from tests.doubles import BRIEF, PROFILE, World, changed, failing, inversion, noise, optimize, slow
 
 
 def race(world, settings=None, **fields):
@@ -173,5 +173,6 @@ async def test_the_smallest_budget_that_it_accepts_tries_a_rewrite():
 
 
 async def test_a_budget_that_does_not_count_images_is_no_licence_to_draw_for_ever():
-    run = await race(World(noise), budget=Budget(deadline={"seconds": 3600}))
+    uncapped = changed(PROFILE, budget={"max_images": None})
+    run = await race(World(noise), profile=uncapped, budget=Budget(deadline={"seconds": 3600}))
     assert (run.usage.images, run.stop_reason) == (600 + 64, StopReason.STOP_REASON_COMPLETED)

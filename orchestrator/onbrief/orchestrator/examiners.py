@@ -5,12 +5,12 @@ import asyncio
 import numpy as np
 from numpy.typing import NDArray
 
+from onbrief.rpc.ledger import EMBEDDING, FREE, IMAGE, Amount, Reservation, times
 from onbrief.services.images import read_image
 from onbrief.services.profile import Profile
 
 from .calls import Calls
 from .graders import grader_for
-from .ledger import EMBEDDING, FREE, IMAGE, Amount, Reservation, times
 from .plan import Plan
 from .rules.gates import Gates
 

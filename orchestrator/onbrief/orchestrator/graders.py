@@ -6,17 +6,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from onbrief.rpc.ledger import Amount, Reservation
 from onbrief.rpc.limits import MAX_CHECKS
 from onbrief.v1.common_pb2 import CheckScore, Score
 from onbrief.v1.embedder_pb2 import EmbedRequest
 from onbrief.v1.run_pb2 import Decomposition
 
 from .calls import Calls
+from .domain.checks import about_lettering, shortened
 from .image_store import image_id
-from .ledger import Amount, Reservation
 from .likeness.panel import Panel
 from .plan import Plan, Rubric
 from .reading import reading_cost
+from .rules import lettering
 from .scorers.base import Brief
 from .single_flight import SingleFlight
 
@@ -57,6 +59,7 @@ class BriefGrader:
             phrases = parts.noun_phrases if self._rubric.needs_spec else ()
             brief = Brief(parts.description or brief.text, brief.checks or parts.checks, phrases)
         self._scorer = self._rubric.scorer(brief)
+        self._lettering = self._readable_lettering(parts)
         self._texts = np.empty(0)
         if texts := self._scorer.texts():
             rows, response = await self._calls.embed(EmbedRequest(texts=texts))
@@ -68,12 +71,39 @@ class BriefGrader:
             similarities: list[float] = []
             if questions := self._scorer.questions():
                 answers = await self._calls.answer(image, questions, reservation)
+            if self._lettering:
+                answers = await self._spelled_out(image, answers)
             if self._texts.size:
                 vector = await self._calls.look_at(image, reservation)
                 similarities = (self._texts @ vector).clip(0, 1).tolist()
             return self._scorer.score(answers, similarities)
 
         return await self._scores.once(image_id(image), ask)
+
+    def _readable_lettering(self, parts: Decomposition | None) -> dict[str, str]:
+        """By the question that asks for it."""
+        texts = [each.text for each in parts.spec.lettering] if parts else []
+        asked = {shortened(about_lettering(text)): text for text in texts}
+        asked = {each: asked[each] for each in self._scorer.questions() if each in asked}
+        for question in [each for each in asked if lettering.unreadable_letter(asked[each])]:
+            self._calls.note(
+                f'OCR cannot read the script of "{asked.pop(question)[:40]}", so its spelling is '
+                "left to the judge, which may pass a misspelling."
+            )
+        return asked
+
+    async def _spelled_out(self, image: bytes, answers: Sequence[float]) -> list[float]:
+        """A judge says yes to anything like the words, so OCR answers for it."""
+        text, wanted = (
+            lettering.read_outside(await self._calls.read(image), None).text,
+            self._lettering,
+        )
+        return [
+            float(lettering.spells(text, wanted[question], [*wanted.values()]))
+            if question in wanted
+            else answer
+            for question, answer in zip(self._scorer.questions(), answers, strict=True)
+        ]
 
 
 class ReferenceGrader:

@@ -2,9 +2,13 @@
 
 from collections.abc import Callable, Iterable
 
+from onbrief.rpc.runs import broke_a_rule
 from onbrief.v1.run_pb2 import Event, Image, Leader, Rejection, Run, Usage
 
+from .rules import safety
 from .variants import Pool
+
+STOPPED_IMAGES_KEPT = 4
 
 
 def apply(run: Run, event: Event, top: int) -> None:
@@ -19,6 +23,8 @@ def apply(run: Run, event: Event, top: int) -> None:
             _offer(run, event.passed, top)
         case "rejected":
             _tally(run, event.rejected)
+            if broke_a_rule(event) and safety.RULE not in event.rejected.rules:
+                _keep_stopped(run, event.rejected)
         case "scored":
             _offer(run, event.scored, top)
         case "captioned":
@@ -67,6 +73,12 @@ def _tally(run: Run, rejection: Rejection) -> None:
         tally.prompts += not rejection.HasField("image")
 
 
+def _keep_stopped(run: Run, rejection: Rejection) -> None:
+    kept = [image.id for image in run.stopped_images]
+    if len(kept) < STOPPED_IMAGES_KEPT and rejection.image.id not in kept:
+        run.stopped_images.add(stopped_by=rejection.rules).MergeFrom(rejection.image)
+
+
 class Journal:
     def __init__(
         self, top: int, variants: int, usage: Callable[[], Usage], history: Iterable[Event] = ()
@@ -83,7 +95,9 @@ class Journal:
 
     def record(self, event: Event) -> None:
         event.number = self._count + 1
-        event.usage.CopyFrom(self._usage())
+        # One that is taken over from an earlier run has its usage already.
+        if not event.HasField("usage"):
+            event.usage.CopyFrom(self._usage())
         self._add(event)
         for listener in self.listeners:
             listener(event)

@@ -15,6 +15,9 @@ from .image_store import image_id
 from .journal import Journal
 from .plan import Plan
 
+NATURAL_ENDS = StopReason.STOP_REASON_COMPLETED, StopReason.STOP_REASON_TARGET_REACHED
+UNJUDGED = "The run ended before any image was judged, so none is known to show what was asked."
+
 log = structlog.get_logger()
 
 
@@ -67,26 +70,36 @@ def out_of_time(calls: Calls) -> OnbriefError:
     return OnbriefError(Reason.TIMED_OUT, f"no image was drawn and checked by the deadline; {why}")
 
 
-def conclude(
-    journal: Journal, outcome: Run, error: OnbriefError | None, if_empty: OnbriefError
-) -> None:
+def _out_of_budget() -> OnbriefError:
+    message = "the budget ran out before any image was drawn and checked; allow more"
+    return OnbriefError(Reason.BUDGET_TOO_SMALL, message)
+
+
+def conclude(journal: Journal, outcome: Run, error: OnbriefError | None, calls: Calls) -> None:
     """Gives `outcome` its state, and ends the journal. `error` is the last that a call met."""
     images = journal.run.images
+    # An outage can also use up the time or the budget, which is then the stop reason.
+    outage = None if outcome.stop_reason in NATURAL_ENDS else calls.outage
     stopped = [tally for tally in journal.run.stopped if tally.images and tally.rule != UNCHECKED]
     if outcome.stop_reason == StopReason.STOP_REASON_CANCELLED:
         outcome.state, error = RunState.RUN_STATE_CANCELLED, None
     elif any(image.HasField("score") for image in images) or (images and not error):
         outcome.state = RunState.RUN_STATE_SUCCEEDED
-        if error and outcome.stop_reason != StopReason.STOP_REASON_ERROR:
-            journal.note(f"Some calls failed, and the run went on without them: {error}")
-            error = None
+        if not images[0].HasField("score"):
+            journal.note(UNJUDGED)
+        if outcome.stop_reason != StopReason.STOP_REASON_ERROR:
+            if error and not outage:
+                journal.note(f"Some calls failed, and the run went on without them: {error}")
+            error = outage
     elif stopped and not images and outcome.stop_reason != StopReason.STOP_REASON_ERROR:
         outcome.state = RunState.RUN_STATE_FAILED
         outcome.stop_reason = StopReason.STOP_REASON_NOTHING_PASSED
         counts = ", ".join(f"{tally.images} broke [{tally.rule}]" for tally in stopped)
         error = OnbriefError(Reason.NOTHING_PASSED, f"every image was stopped: {counts}")
     else:
-        outcome.state, error = RunState.RUN_STATE_FAILED, error or if_empty
+        outcome.state = RunState.RUN_STATE_FAILED
+        is_late = outcome.stop_reason == StopReason.STOP_REASON_DEADLINE
+        error = error or (out_of_time(calls) if is_late else _out_of_budget())
     if error:
         outcome.error.CopyFrom(error.to_failure())
     journal.finish(outcome)

@@ -14,7 +14,7 @@ from onbrief.v1.common_pb2 import Addition
 from onbrief.v1.optimizer_pb2 import CompareRequest, OptimizeRequest, ScoreRequest, SearchSettings
 from onbrief.v1.run_pb2 import Budget, Decomposition, Goal
 
-from .budgets import settle_budget
+from .budgets import require_prices, settle_budget
 from .likeness.jurors import JURORS
 from .rules.book import Rulebook
 from .scorers import DEFAULT_SCORER, SCORERS
@@ -208,7 +208,7 @@ def plan_run(
         # Like prompts on one seed draw one picture.
         defaults = replace(defaults, free_seeds=True)
     uses_tactics = strategy.uses_tactics and not request.settings.no_tactics
-    return Plan(
+    plan = Plan(
         rubric=rubric,
         references=references,
         judging=plan_judging(request, profile) if references else None,
@@ -231,6 +231,8 @@ def plan_run(
         or bool(sees and (variants or request.rules.must_not_show)),
         start_was_mended=start != given,
     )
+    require_prices(plan.budget, profile, plan.roles)
+    return plan
 
 
 def _first_wording(rubric: Rubric | None) -> str:

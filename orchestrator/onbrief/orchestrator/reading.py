@@ -6,13 +6,13 @@ from contextlib import contextmanager, suppress
 from onbrief.english.quotes import quotations_in, unquoted
 from onbrief.rpc import limits
 from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.ledger import FREE, Amount, BudgetExceeded
 from onbrief.v1.optimizer_pb2 import ReadBriefResponse
 from onbrief.v1.proposer_pb2 import ExtractSpecRequest
 from onbrief.v1.run_pb2 import Decomposition
 from onbrief.v1.spec_pb2 import Lettering, Spec
 
 from .calls import Calls
-from .ledger import FREE, Amount, BudgetExceeded
 from .plan import Plan, Rubric
 from .specs import decompose, require_something_to_see
 

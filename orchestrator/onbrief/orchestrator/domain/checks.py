@@ -43,7 +43,7 @@ def checks_for(spec: Spec) -> list[SpecCheck]:
     checks: dict[str, SpecCheck] = {}
     positions: dict[Thing, int] = {}
     for check in _questions(spec):
-        question = shorten(check.question, LONGEST_QUESTION, placeholder="?")
+        question = shortened(check.question)
         if check.kind is Kind.THING:
             checks.setdefault(question, replace(check, question=question))
             positions[check.things[0]] = list(checks).index(question)
@@ -63,7 +63,7 @@ def _questions(spec: Spec) -> Iterator[SpecCheck]:
         else:
             yield SpecCheck(_is_there(exclusion.text), Kind.EXCLUSION)
     for lettering in spec.lettering:
-        yield SpecCheck(f'Does the picture show the words "{lettering.text}"?', Kind.LETTERING)
+        yield SpecCheck(about_lettering(lettering.text), Kind.LETTERING)
     for thing in spec.things:
         yield from _about_thing(thing, spec.label(thing))
     for relation in spec.relations:
@@ -73,6 +73,14 @@ def _questions(spec: Spec) -> Iterator[SpecCheck]:
         yield SpecCheck(f"Is the scene {setting}?", Kind.SETTING)
     for detail in spec.details:
         yield SpecCheck(f"Does this picture show {detail}?", Kind.DETAIL)
+
+
+def shortened(question: str) -> str:
+    return shorten(question, LONGEST_QUESTION, placeholder="?")
+
+
+def about_lettering(text: str) -> str:
+    return f'Does the picture show the words "{text}"?'
 
 
 def _about_thing(thing: Thing, label: str) -> Iterator[SpecCheck]:

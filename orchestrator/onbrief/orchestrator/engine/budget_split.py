@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.ledger import IMAGE, Amount, BudgetExceeded, Ledger, limits_of, times
+from onbrief.services.profile import Profile
 from onbrief.v1.common_pb2 import CheckScore, Score
 
 from ..calls import Calls
 from ..domain.candidate import Candidate
 from ..examiners import Examiners
-from ..ledger import Amount, BudgetExceeded, times
 from ..plan import Plan
 from ..strategies.work import RankedCandidate, Rewrite
 from . import measurement
@@ -38,14 +39,7 @@ async def split_budget(plan: Plan, calls: Calls, examiners: Examiners) -> Budget
         overhead += await calls.quote(caption_request(plan, _likely_description(plan)))
     # The least that is a search: the start prompt against one rewrite.
     least = times(examiners.seed_cost, 1 if plan.flexible else each)
-    try:
-        ledger.require(overhead + (least if plan.strategy.rewrites else examiners.trial_cost))
-    except BudgetExceeded as short:
-        raise OnbriefError(
-            Reason.BUDGET_TOO_SMALL,
-            f"max_{short.resource} is too small for {plan.strategy_name} to search at all; "
-            f"raise it to {short.needed.normalize():f} or more",
-        ) from None
+    _require(ledger, overhead + (least if plan.strategy.rewrites else examiners.trial_cost), plan)
     if not plan.strategy.rewrites:
         return BudgetSplit(plan, 0, rewrite_cost)
     with ledger.reserve(overhead):
@@ -59,6 +53,23 @@ async def split_budget(plan: Plan, calls: Calls, examiners: Examiners) -> Budget
             each = int(min(each, ledger.remaining(examiners.seed_cost)))
     settings = replace(plan.settings, images_per_rewrite=each)
     return BudgetSplit(replace(plan, settings=settings), seeds, rewrite_cost)
+
+
+def require_plausible(plan: Plan, profile: Profile) -> None:
+    """As far as can be told with no model: by the images alone."""
+    ledger = Ledger(limits_of(plan.budget), profile.prices.by_resource())
+    _require(ledger, times(IMAGE, 1 + plan.strategy.rewrites), plan)
+
+
+def _require(ledger: Ledger, least: Amount, plan: Plan) -> None:
+    try:
+        ledger.require(least)
+    except BudgetExceeded as short:
+        raise OnbriefError(
+            Reason.BUDGET_TOO_SMALL,
+            f"max_{short.resource} is too small for {plan.strategy_name} to search at all; "
+            f"raise it to {short.needed.normalize():f} or more",
+        ) from None
 
 
 async def _rewrite_cost(plan: Plan, calls: Calls) -> Amount:

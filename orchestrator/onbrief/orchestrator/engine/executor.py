@@ -1,9 +1,12 @@
 """Does the work that a strategy asks for."""
 
+import asyncio
+import time
 from collections.abc import Callable
 from itertools import count
 from typing import Any
 
+from onbrief.rpc.ledger import times
 from onbrief.v1.embedder_pb2 import EmbedRequest
 from onbrief.v1.proposer_pb2 import (
     CaptionRequest,
@@ -20,7 +23,6 @@ from ..domain.spec import Spec
 from ..examiners import Examiners
 from ..image_store import ImageStore
 from ..journal import Journal
-from ..ledger import times
 from ..plan import Plan
 from ..reading import read_references
 from ..specs import spec_from
@@ -42,6 +44,7 @@ from .replay import ReplayCache
 from .sampler import ImageSampler, Sample
 from .throughput import ThroughputEstimator
 
+WIND_DOWN_SECONDS = 2.0
 # Turns a trial's number into its seed.
 Seeds = Callable[[int], int]
 
@@ -135,6 +138,13 @@ class WorkExecutor:
                 self._journal.record(Event(captioned=caption))
                 return caption
         raise TypeError(work)
+
+    async def wind_down(self) -> None:
+        """Starts no more calls, and gives those under way a moment to say what they cost."""
+        self._calls.close()
+        ends = time.monotonic() + WIND_DOWN_SECONDS
+        while self._calls.in_flight and time.monotonic() < ends:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
 
     async def _rewrite(self, work: Rewrite, attempt: Sample | None) -> list[Candidate]:
         answer = self._replay.rounds.get(work.id) or await self._new_round(work, attempt)

@@ -109,7 +109,7 @@ class Comparison:
     def gain(self, judge: str) -> Gain | None:
         """None if too few pairs were scored to say anything."""
         pairs = self._pairs()
-        if len(pairs) < max(MIN_SEEDS, self._seeds_asked / 2):
+        if len(pairs) < max(self._seeds_asked, MIN_SEEDS) / 2:
             return None
         before, after = (average(side) for side in zip(*pairs, strict=True))
         low, high = self._interval(EARLY if self._has_stopped_early else FINAL)

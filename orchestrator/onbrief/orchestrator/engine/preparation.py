@@ -2,7 +2,7 @@
 
 import asyncio
 
-from onbrief.v1.run_pb2 import Decomposition, Event
+from onbrief.v1.run_pb2 import Auditions, Decomposition, Event
 
 from ..calls import Calls
 from ..domain.spec import Spec
@@ -39,6 +39,8 @@ class Preparation:
             self.description = parts.description or self.description
         self.brief_read.set()
         await self._examiners.grader.prepare(parts)
+        if self._plan.judging and not self._replay.auditions:
+            self._journal.record(Event(auditioned=Auditions(results=self._calls.auditions.results)))
         self.grader_ready.set()
 
     async def _read(self) -> Decomposition | None:

@@ -7,7 +7,7 @@ are found by what was asked, so a run survives a release that changes its strate
 from collections.abc import Sequence
 
 from onbrief.rpc.runs import broke_a_rule
-from onbrief.v1.run_pb2 import Decomposition, Event, Image, Measurement, Round, Usage
+from onbrief.v1.run_pb2 import Auditions, Decomposition, Event, Image, Measurement, Round, Usage
 from onbrief.v1.spec_pb2 import Spec
 
 from ..domain.candidate import Candidate
@@ -20,6 +20,7 @@ class ReplayCache:
         self.events = events
         self.usage = usage or Usage()
         self.decomposition: Decomposition | None = None
+        self.auditions: Auditions | None = None
         self.measurement: Measurement | None = None
         self.references_spec: Spec | None = None
         # Both by the id of the work that asked for it.
@@ -51,6 +52,8 @@ class ReplayCache:
                 self._samples[_key(event.rejected.image)] = event
             case "decomposed":
                 self.decomposition = event.decomposed
+            case "auditioned":
+                self.auditions = event.auditioned
             case "measuring":
                 self.measurement = event.measuring
             case "round":

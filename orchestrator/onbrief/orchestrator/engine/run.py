@@ -11,17 +11,18 @@ from typing import Self
 import structlog
 
 from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.ledger import BudgetExceeded, times
 from onbrief.services.profile import Profile
 from onbrief.v1.common_pb2 import Ability, Score
 from onbrief.v1.run_pb2 import Event, Goal, Leader, Measurement, Run, StopReason, Verdict
 
+from ..auditions import Auditions
 from ..calls import Calls
 from ..domain.candidate import Candidate
 from ..examiners import Examiners
 from ..image_store import ImageStore
 from ..intake import take_in_files
 from ..journal import Journal
-from ..ledger import BudgetExceeded, times
 from ..mesh import Mesh
 from ..outcomes import conclude, opening, out_of_time, unmeasured
 from ..plan import Plan
@@ -50,6 +51,7 @@ class RunEngine:
         replay: ReplayCache | None = None,
         image_store: ImageStore | None = None,
         since: float | None = None,
+        auditions: Auditions | None = None,
     ) -> Self:
         """Raises, having spent nothing, if a service is down or the budget is too small.
 
@@ -57,6 +59,9 @@ class RunEngine:
         """
         calls, replay = Calls(mesh, plan.budget, profile), replay or ReplayCache()
         calls.started = since or calls.started
+        calls.auditions = auditions or calls.auditions
+        if replay.auditions:
+            calls.auditions = Auditions(replay.auditions.results)
         try:
             async with asyncio.timeout(plan.seconds and _usable(plan.seconds)):
                 plan = await take_in_files(plan)
@@ -130,7 +135,7 @@ class RunEngine:
             )
         for why, count in self._sampler.dropped.items():
             self.journal.note(f"Rewrites were {why} and dropped, {count} time{'s' * (count > 1)}.")
-        conclude(self.journal, outcome, self._scheduler.last_error, out_of_time(self.calls))
+        conclude(self.journal, outcome, self._scheduler.last_error, self.calls)
 
     async def _search(self) -> Stop:
         plan, drive = self.plan, self._scheduler.drive
@@ -212,7 +217,8 @@ class RunEngine:
         # Once a measurement is announced it stands, whichever replica finishes it.
         measuring = self._replay.measurement
         seeds = self._seeds_that_fit(self._deadline - time.monotonic())
-        if not measuring and challenger and seeds and not self._scheduler.halted:
+        can_measure = seeds and not (self._scheduler.halted or self._sampler.copies.is_fixed)
+        if not measuring and challenger and can_measure:
             measuring = Measurement(
                 challenger=challenger.prompt,
                 negative_prompt=challenger.negative_prompt,
@@ -236,7 +242,8 @@ class RunEngine:
         ended = await self._scheduler.drive(comparison, seed, lambda: self._deadline)
         if ended != StopReason.STOP_REASON_COMPLETED:
             outcome.stop_reason = ended
-        if not (measured := comparison.gain(self._examiners.grader.name)):
+        measured = comparison.gain(self._examiners.grader.name)
+        if not measured or self._sampler.copies.is_fixed:
             return False
         samples = self._sampler.samples.known
         for number in range(measurement.SHOWN):

@@ -1,13 +1,16 @@
 """Draws, checks, scores and compares a run's images, each at most once, and writes it down."""
 
+import asyncio
 from collections import Counter
 from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.ledger import FREE, IMAGE, Reservation
 from onbrief.rpc.runs import UNCHECKED
+from onbrief.services.images import part_of
 from onbrief.services.runtime import metrics
-from onbrief.v1.common_pb2 import Score
+from onbrief.v1.common_pb2 import Ability, Score
 from onbrief.v1.generator_pb2 import GenerateRequest
 from onbrief.v1.run_pb2 import Duel, Event, Image, Position, Rating, Rejection
 
@@ -17,9 +20,9 @@ from ..examiners import Examiners
 from ..graders import ReferenceGrader
 from ..image_store import ImageStore, image_id
 from ..journal import Journal
-from ..ledger import FREE, IMAGE, Reservation
 from ..plan import Plan
 from ..single_flight import SingleFlight
+from . import copies
 from .preparation import Preparation
 from .replay import ReplayCache
 from .throughput import ThroughputEstimator
@@ -50,6 +53,7 @@ class ImageSampler:
     ) -> None:
         self.trial_throughput, self.duel_throughput = ThroughputEstimator(), ThroughputEstimator()
         self.dropped = Counter[str]()
+        self.copies = copies.CopyDetector(Ability.ABILITY_SEEDS not in calls.abilities["generator"])
         self.samples = SingleFlight[tuple[Candidate, int], Sample | None]()
         self._plan, self._calls, self._examiners = plan, calls, examiners
         self._journal, self._replay, self._image_store = journal, replay, image_store
@@ -65,12 +69,15 @@ class ImageSampler:
 
     async def sample_of(self, candidate: Candidate, seed: int) -> Sample | None:
         """None if the prompt could not be drawn, through no fault of a service."""
+        seed = self.copies.seed_for(candidate, seed)
         return await self.samples.once(
             (candidate, seed), lambda: self._take_sample(candidate, seed)
         )
 
     async def file_of(self, sample: Sample) -> bytes:
-        return await self._image_store.get(sample.image.id) if sample.image else b""
+        if not sample.image:
+            return b""
+        return await _picture_in(await self._image_store.get(sample.image.id), sample.image)
 
     async def rate(self, sample: Sample, reference: int) -> float:
         if not sample.image:
@@ -112,6 +119,7 @@ class ImageSampler:
     async def _take_sample(self, candidate: Candidate, seed: int) -> Sample | None:
         earlier = self._replay.take(candidate, seed) or Event()
         if earlier.HasField("scored") or earlier.HasField("rejected"):
+            self._notice(candidate, earlier.scored.id or earlier.rejected.image.id)
             return self._sample_in(earlier)
         has_passed = earlier.HasField("passed")
         image: Image | None = earlier.passed if has_passed else earlier.drawn
@@ -127,15 +135,22 @@ class ImageSampler:
                     image, file = await self._draw(candidate, seed, reservation)
             if not image:
                 return None
+            self._notice(candidate, image.id)
             self._in_hand[image.id] += 1
             stack.callback(self._put_down, image.id)
-            rejection = None if has_passed else await self._check(image, file, reservation)
-            ending = rejection or await self._score(image, file, reservation)
+            picture = await _picture_in(file, image)
+            rejection = None if has_passed else await self._check(image, file, picture, reservation)
+            ending = rejection or await self._score(image, picture, reservation)
             self._journal.record(ending)
         # Fresh seeds will bring few repeats, so the free ones must not flatter the pace.
         self.trial_throughput.count(image.id not in self._scored)
         self._scored.add(image.id)
         return self._sample_in(ending)
+
+    def _notice(self, candidate: Candidate, image: str) -> None:
+        self.copies.hear(candidate, image)
+        if self.copies.is_fixed:
+            self._journal.note(copies.NOTE)
 
     def _sample_in(self, ending: Event) -> Sample:
         if not ending.HasField("scored"):
@@ -148,12 +163,14 @@ class ImageSampler:
             score.passes = image.passes
         return Sample(image, score)
 
-    async def _check(self, image: Image, file: bytes, reservation: Reservation) -> Event | None:
+    async def _check(
+        self, image: Image, file: bytes, picture: bytes, reservation: Reservation
+    ) -> Event | None:
         """Its rejection, if it is rejected."""
         await self._preparation.gates_ready.wait()
         try:
             with self.trial_throughput.working():
-                broken = await self._examiners.gates.broken_by(file, reservation)
+                broken = await self._examiners.gates.broken_by(file, picture, reservation)
         except OnbriefError:
             self._journal.record(Event(rejected=Rejection(rules=[UNCHECKED], image=image)))
             raise
@@ -225,7 +242,15 @@ class ImageSampler:
             width=drawn.width,
             height=drawn.height,
             model=drawn.model,
+            picture=drawn.picture if drawn.HasField("picture") else None,
         )
         await self._image_store.put(image.id, drawn.image)
         self._journal.record(Event(drawn=image))
         return image, drawn.image
+
+
+async def _picture_in(file: bytes, image: Image) -> bytes:
+    """Without any ground beside it, in which a judge would lose sight of the picture."""
+    return (
+        await asyncio.to_thread(part_of, file, image.picture) if image.HasField("picture") else file
+    )

@@ -9,25 +9,18 @@ from typing import Any
 
 import structlog
 
-from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.errors import OnbriefError, Policy, Reason
+from onbrief.rpc.ledger import BudgetExceeded
 from onbrief.services.runtime.tasks import cancel_all
 from onbrief.v1.run_pb2 import Event, StopReason
 
 from ..journal import Journal
-from ..ledger import BudgetExceeded
 from ..strategies.base import Asker, Stop
 from ..strategies.work import Work
 from .executor import Seeds, WorkExecutor
 
 # Each has already been retried.
 FAILURES_IN_A_ROW = 3
-FATAL = {
-    Reason.MODEL_CHANGED,
-    Reason.TEXT_TOO_LONG,
-    Reason.INVALID_INPUT,
-    Reason.INVALID_PROFILE,
-    Reason.MODEL_UNAVAILABLE,
-}
 
 log = structlog.get_logger()
 
@@ -49,6 +42,7 @@ class Scheduler:
         self._successes = Counter[type]()
         self._failures_in_a_row = Counter[type]()
         self._asked_for = Counter[type]()
+        self._is_doomed = False
         # Resolves, with the reason, when all work must end at once.
         self._halt = asyncio.Future[Stop]()
 
@@ -82,6 +76,13 @@ class Scheduler:
 
     async def drive(self, asker: Asker, seeds: Seeds, ends: Callable[[], float]) -> Stop:
         """`ends` is when time is up, and may move."""
+        stop = await self._drive(asker, seeds, ends)
+        # Only now, since a call that is cut off is charged its worst case and brings nothing.
+        if self._is_doomed:
+            self.halt(StopReason.STOP_REASON_ERROR)
+        return self._halt.result() if self._is_doomed else stop
+
+    async def _drive(self, asker: Asker, seeds: Seeds, ends: Callable[[], float]) -> Stop:
         queued: deque[Work[Any]] = deque()
         in_flight: dict[asyncio.Task[object], Work[Any]] = {}
         # Once this is set nothing more starts, but work that is already paid for may finish.
@@ -138,9 +139,10 @@ class Scheduler:
         except OnbriefError as error:
             asker.tell(work, None)
             self._report(error)
-            if error.reason in FATAL:
-                self.halt(StopReason.STOP_REASON_ERROR)
-            gave_up = self._failures_in_a_row[type(work)] >= FAILURES_IN_A_ROW
+            # Text that is too long and could not be dropped is the start prompt or the brief.
+            if error.reason.policy is Policy.STOP or error.reason is Reason.TEXT_TOO_LONG:
+                self._is_doomed = True
+            gave_up = self._is_doomed or self._failures_in_a_row[type(work)] >= FAILURES_IN_A_ROW
             return StopReason.STOP_REASON_ERROR if gave_up else None
         return None
 
@@ -151,6 +153,8 @@ class Scheduler:
             self.halt(limit_reached(short))
         except OnbriefError as error:
             self._report(error)
+            self._is_doomed = True
+            await self._executor.wind_down()
             self.halt(StopReason.STOP_REASON_ERROR)
         except Exception as crash:
             # Trials are waiting for this, and would wait for ever.
@@ -159,7 +163,7 @@ class Scheduler:
 
     def _report(self, error: OnbriefError) -> None:
         log.warning("call failed", reason=error.reason, error=str(error))
-        self.last_error = error
+        self.last_error = self.last_error if self._is_doomed else error
         self._journal.record(Event(failure=error.to_failure()))
 
 

@@ -21,3 +21,10 @@ async def gather_all(work: Iterable[Coroutine[Any, Any, Result]]) -> list[Result
         return await asyncio.gather(*tasks)
     finally:
         await cancel_all(tasks)
+
+
+async def finish_all(work: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
+    """As `gather_all`, but a failure waits for the rest. A call cut off has an unknown cost."""
+    tasks = [asyncio.create_task(each) for each in work]
+    await asyncio.gather(*tasks, return_exceptions=True)
+    return [task.result() for task in tasks]

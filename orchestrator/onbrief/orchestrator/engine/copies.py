@@ -1,0 +1,35 @@
+"""Notices a generator that has one fixed picture for each prompt, as a caching server does."""
+
+from ..domain.candidate import Candidate
+
+# A model with little to vary repeats itself now and then, but hardly so often and nothing else.
+COPIES_TO_BE_SURE = 3
+NOTE = (
+    "The generator returns the same picture whenever it is given the same prompt. Copies were not "
+    "bought again, and without fresh images no gain could be measured."
+)
+
+
+class CopyDetector:
+    def __init__(self, is_possible: bool) -> None:
+        self._is_possible = is_possible
+        self._copies = 0
+        self._first_images: dict[Candidate, str] = {}
+        self._first_seeds: dict[Candidate, int] = {}
+
+    @property
+    def is_fixed(self) -> bool:
+        return self._is_possible and self._copies >= COPIES_TO_BE_SURE
+
+    def seed_for(self, candidate: Candidate, wanted: int) -> int:
+        """That of its first image, if any other would only buy a copy."""
+        first = self._first_seeds.setdefault(candidate, wanted)
+        return first if self.is_fixed else wanted
+
+    def hear(self, candidate: Candidate, image: str) -> None:
+        if candidate not in self._first_images:
+            self._first_images[candidate] = image
+        elif self._first_images[candidate] == image:
+            self._copies += 1
+        else:
+            self._is_possible = False
