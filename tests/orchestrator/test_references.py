@@ -5,6 +5,7 @@ import io
 import pytest
 from PIL import Image
 
+from onbrief.orchestrator.auditions import Auditions
 from onbrief.orchestrator.calls import Calls
 from onbrief.orchestrator.diagnosis import diagnose
 from onbrief.orchestrator.scoring import compare_images
@@ -19,12 +20,10 @@ from tests.doubles import BRIEF, PROFILE, World, failing, inversion, looks, opti
 RED, BLUE = swatch("red"), swatch("blue")
 
 
-def compare(world, a=RED, b=BLUE, **fields):
-    return compare_images(
-        CompareRequest(references=[RED], a=a, b=b, **fields),
-        Calls(world, Budget(), PROFILE),
-        PROFILE,
-    )
+def compare(world, a=RED, b=BLUE, auditions=None, **fields):
+    calls = Calls(world, Budget(), PROFILE)
+    calls.auditions = auditions or calls.auditions
+    return compare_images(CompareRequest(references=[RED], a=a, b=b, **fields), calls, PROFILE)
 
 
 def always_first():
@@ -132,8 +131,8 @@ async def test_always_a_or_identical_images_is_a_tie_with_both_calls_charged(wor
 
 
 async def test_a_judge_at_chance_decides_nothing_and_auditions_once():
-    world = always_first()
-    first, again = await compare(world), await compare(world)
+    world, known = always_first(), Auditions()
+    first, again = [await compare(world, auditions=known) for _ in range(2)]
     assert first.probability_a == again.probability_a > 0.99
     assert (first.usage.judge_calls, again.usage.judge_calls) == (32, 0)
     assert "got 0% of some easy duels right, so it decides nothing" in again.notes[0]

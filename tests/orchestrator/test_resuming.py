@@ -39,7 +39,8 @@ async def cut_off_and_resumed(fields, at_call):
             cut.set_result((list(events), first.calls.usage(at_worst=True), +first.calls.in_flight))
             first.calls.close()
             running.cancel()
-        await asyncio.sleep(0)
+        # Later rewrites come back first.
+        await asyncio.sleep(0.01 * (-calls["made"] % 3) * (method == "Rewrite"))
 
     world = World(noise, count_down)
     first = await RunEngine.open("run", plan, world, PROFILE, image_store=image_store)

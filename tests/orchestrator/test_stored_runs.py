@@ -2,6 +2,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from pydantic import SecretStr
 
 from onbrief.client import Client, OnbriefError
 from onbrief.rpc.errors import Reason
@@ -54,15 +55,27 @@ def test_a_run_that_was_handed_over_goes_on_when_it_is_asked_for_again(tmp_path)
     assert len(world.requests["ExtractSpec"]) == 1
 
 
-def test_a_run_does_not_go_on_with_another_model(tmp_path):
+def test_a_run_does_not_go_on_with_another_model(postgres, tmp_path):
     world = World(before=slow("Rewrite", 60))
-    with server_for(world, folder=tmp_path) as at:
+    profile = changed(PROFILE, storage={"database_url": SecretStr(postgres.new_database())})
+    with server_for(world, profile=profile, folder=tmp_path) as at:
         Client(at).create_run(BRIEF, "mine", strategy="opt2i")
         assert eventually(lambda: world.requests["Rewrite"])
     world.model.revision = "2"
-    with server_for(world, folder=tmp_path) as at, Client(at) as client:
+    with server_for(world, profile=profile, folder=tmp_path) as at, Client(at) as client:
         run = client.wait(client.create_run(BRIEF, "mine", strategy="opt2i").id)
     assert (run.error.reason, len(run.images)) == (Reason.MODEL_CHANGED, 4)
+
+
+def test_only_a_run_that_was_stopped_can_be_resumed_and_only_as_it_was(world):
+    with server_for(world) as at, Client(at) as client:
+        done = client.wait(client.create_run(BRIEF, max_images=4).id)
+        with pytest.raises(OnbriefError, match="neither cancelled nor cut short"):
+            client.create_run(BRIEF, resume_from=done.id)
+        world.before = slow("Generate", 60)
+        stopped = client.cancel_run(client.create_run(BRIEF).id)
+        with pytest.raises(OnbriefError, match="had another request"):
+            client.create_run("a dog", resume_from=stopped.id)
 
 
 @pytest.mark.parametrize("through", ["its own replica", "another"])
@@ -101,10 +114,11 @@ def test_any_replica_watches_and_cancels_any_run(tmp_path):
 
 
 def test_a_paused_queue_starts_nothing_and_optimize_goes_on(world):
-    with server_for(world) as at, Client(at) as client:
+    with server_for(world, is_replica=True) as at, Client(at) as client:
         client.set_queue(paused=True)
         runs = [client.create_run(BRIEF, labels={"n": n}, max_images=4) for n in "12"]
         assert client.optimize(BRIEF, max_images=4).usage.images == world.spent["images"]
+        assert "paused" in client.get_run(runs[0].id).waiting_reason
         assert client.cancel_runs({"n": "1"}) == 1
         client.set_queue(paused=False)
         ended = [client.wait(run.id) for run in runs]

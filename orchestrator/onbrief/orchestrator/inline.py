@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from contextlib import AsyncExitStack
+from tempfile import TemporaryFile
 
 import structlog
 
@@ -11,8 +13,10 @@ from onbrief.services.runtime.caller import TENANT
 from onbrief.v1.run_pb2 import STOP_REASON_DEADLINE, Event, Run, Usage
 
 from .admission import Admission
+from .auditions import AuditionStore
 from .daybook import Daybook
 from .engine.run import RunEngine
+from .image_store import ImageStore, SpilledImageStore
 from .mesh import Mesh
 from .outcomes import count_finished, new_run_id
 from .plan import Plan
@@ -20,8 +24,11 @@ from .tenants import Tenant
 
 
 class InlineRuns:
-    def __init__(self, mesh: Mesh, profile: Profile, daybook: Daybook) -> None:
+    def __init__(
+        self, mesh: Mesh, profile: Profile, daybook: Daybook, auditions: AuditionStore
+    ) -> None:
         self._mesh, self._profile, self._daybook = mesh, profile, daybook
+        self._auditions = auditions
         self._admission = Admission(profile.orchestrator.max_runs)
         self._live: dict[asyncio.Task[None], RunEngine] = {}
 
@@ -32,17 +39,24 @@ class InlineRuns:
         def usage() -> Usage:
             return engine.calls.usage(at_worst=True) if engine else Usage()
 
-        with self._admission.place(name, tenant.max_runs, plan.seconds) as crowd:
-            async with self._daybook.setting_aside(name, tenant.daily_limits, plan.budget, usage):
-                run_id = new_run_id()
-                structlog.contextvars.bind_contextvars(run_id=run_id)
-                engine = await RunEngine.open(
-                    run_id, plan, self._mesh, self._profile, since=arrived
-                )
-                await self._drive(engine, crowd)
-        run = engine.journal.snapshot()
-        for image in run.images:
-            image.data = engine.image_store.files[image.id]
+        async with AsyncExitStack() as stack:
+            crowd = stack.enter_context(self._admission.place(name, tenant.max_runs, plan.seconds))
+            await stack.enter_async_context(
+                self._daybook.setting_aside(name, tenant.daily_limits, plan.budget, usage)
+            )
+            images, auditions = ImageStore(), None
+            if plan.references:
+                images = SpilledImageStore(stack.enter_context(TemporaryFile()))  # noqa: SIM115
+                auditions = await self._auditions.of_caller()
+            run_id = new_run_id()
+            structlog.contextvars.bind_contextvars(run_id=run_id)
+            engine = await RunEngine.open(
+                run_id, plan, self._mesh, self._profile, None, images, arrived, auditions
+            )
+            await self._drive(engine, crowd)
+            run = engine.journal.snapshot()
+            for image in run.images:
+                image.data = await images.get(image.id)
         return run
 
     async def drain(self, grace: float) -> None:

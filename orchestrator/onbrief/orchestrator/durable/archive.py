@@ -1,14 +1,16 @@
 """Reads, ends and deletes stored runs, whichever replica has them."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection
 
 from onbrief.rpc.errors import OnbriefError, Reason
-from onbrief.rpc.runs import listed_images
+from onbrief.rpc.runs import is_resumable, listed_images
 from onbrief.services.profile import StorageSettings
 from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Event, Image, Run
 
@@ -21,6 +23,14 @@ from ..storage.files import Files
 
 # How often a watcher looks for what another replica has written.
 POLL_SECONDS = 0.5
+STALL_SECONDS = 3.0
+
+
+class Stall(NamedTuple):
+    """Why a run cannot go on, and when its watchers are to be told so."""
+
+    error: OnbriefError
+    told_from: float
 
 
 class Archive:
@@ -31,12 +41,17 @@ class Archive:
         self.replica = new_run_id()
         # Runs whose every write this process makes, and rings for.
         self.written_here: set[str] = set()
+        self.stalls: dict[str, Stall] = {}
         self._bells = WeakValueDictionary[str, asyncio.Event]()
         self._is_closing = False
 
     def ring(self, run_id: str) -> None:
         if bell := self._bells.pop(run_id, None):
             bell.set()
+
+    def stall(self, run_id: str, error: OnbriefError, patience: float = STALL_SECONDS) -> None:
+        self.stalls.setdefault(run_id, Stall(error, time.monotonic() + patience))
+        self.ring(run_id)
 
     def dismiss_watchers(self) -> None:
         self._is_closing = True
@@ -52,6 +67,8 @@ class Archive:
                 after = event.number
             if is_over:
                 return
+            if (stall := self.stalls.get(run_id)) and time.monotonic() >= stall.told_from:
+                raise OnbriefError(stall.error.reason, str(stall.error), stall.error.retry_after)
             if self._is_closing:
                 message = f"the orchestrator is shutting down; watch again after event {after}"
                 raise OnbriefError(Reason.NOT_READY, message, retry_after=0)
@@ -60,9 +77,9 @@ class Archive:
                     patience = None if run_id in self.written_here else POLL_SECONDS
                     await asyncio.wait_for(bell.wait(), patience)
 
-    async def image(self, tenant: str, run_id: str, image_id: str) -> Image:
+    async def image(self, tenant: str, run_id: str, image_id: str, stopped: bool) -> Image:
         run = await self.database.run(reading.get, tenant, run_id)
-        for image in listed_images(run):
+        for image in run.stopped_images if stopped else listed_images(run):
             if image.id == image_id:
                 image.data = await self.files.get(run_id, image_id)
                 return image
@@ -88,10 +105,16 @@ class Archive:
         await self.database.forget_deleted()
 
     async def tidy(self, run_id: str) -> None:
-        """Removes the files that a finished run does not list, or all of a run that is gone."""
+        """Removes the files of a run that is gone, and the unlisted of one that ended of itself."""
         run = await self.database.run(reading.get_any, run_id)
-        if not run or run.state != RUN_STATE_RUNNING:
-            await self.files.keep_only(run_id, [i.id for i in listed_images(run)] if run else [])
+        if not run:
+            await self.files.keep_only(run_id, [])
+        elif run.state != RUN_STATE_RUNNING and not is_resumable(run):
+            await self.keep_listed(run)
+
+    async def keep_listed(self, run: Run) -> None:
+        kept = (*listed_images(run), *run.stopped_images)
+        await self.files.keep_only(run.id, [image.id for image in kept])
 
     async def tidy_if_able(self, run_id: str) -> None:
         """A sweep does it later if this cannot."""

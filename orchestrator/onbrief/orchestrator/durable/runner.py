@@ -2,25 +2,31 @@
 
 import asyncio
 import time
+from collections.abc import MutableMapping
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import structlog
+from cachetools import TTLCache
 
 from onbrief.rpc.errors import OnbriefError, Reason
-from onbrief.services.profile import Profile
+from onbrief.rpc.models import changed_roles
+from onbrief.services.profile import Profile, service_of
 from onbrief.services.runtime import metrics, tracing
 from onbrief.services.runtime.caller import IN_BACKGROUND, TENANT
+from onbrief.services.runtime.fairness import FairSemaphore
 from onbrief.services.runtime.tasks import cancel_all
-from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Attempt, Event
+from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Attempt, Budget, Event
 
-from ..calls import model_changed
+from ..auditions import AuditionStore
+from ..calls import Calls, model_changed
 from ..engine.replay import ReplayCache
 from ..engine.run import RunEngine
-from ..mesh import Mesh
+from ..mesh import GrpcMesh
 from ..outcomes import count_finished
 from ..plan import plan_run
-from ..storage import writing
+from ..storage import reading, writing
 from .archive import Archive
 from .scribe import DurableImageStore, Scribe
 
@@ -32,14 +38,9 @@ SUSPECT_AFTER, FAIL_AFTER = 2, 4
 MEGABYTES_AN_IMAGE = 8
 # How long calls under way get to finish, so that the next replica need not pay for them again.
 HANDOVER_SECONDS = 10.0
-# A run waits these out before it begins.
-PASSING = {
-    Reason.UNREACHABLE,
-    Reason.NOT_READY,
-    Reason.OVERLOADED,
-    Reason.TIMED_OUT,
-    Reason.STORAGE,
-}
+# How long a run of other models is left alone, before the models are compared again.
+LEFT_ALONE_SECONDS, MOST_LEFT_ALONE = 60, 1_000_000
+PAUSED = "the queue is paused; `onbrief admin resume` lets it go on"
 
 log = structlog.get_logger()
 
@@ -52,18 +53,28 @@ class Live(NamedTuple):
 
 
 class Runner:
-    def __init__(self, archive: Archive, mesh: Mesh, profile: Profile) -> None:
+    def __init__(
+        self,
+        archive: Archive,
+        mesh: GrpcMesh,
+        profile: Profile,
+        auditions: AuditionStore,
+        is_replica: bool,
+    ) -> None:
         self.live: dict[str, Live] = {}
+        # Why each is not this server's to take.
+        self.left_alone: MutableMapping[str, str] = TTLCache(MOST_LEFT_ALONE, LEFT_ALONE_SECONDS)
+        self._auditions, self._is_replica = auditions, is_replica
         self._archive, self._database = archive, archive.database
         self._mesh, self._profile = mesh, profile
-        self._room = asyncio.Semaphore(max(profile.orchestrator.memory_mb // MEGABYTES_AN_IMAGE, 1))
+        self._room = FairSemaphore(max(profile.orchestrator.memory_mb // MEGABYTES_AN_IMAGE, 1))
         self._probation = asyncio.Lock()
         self._carrying: set[str] = set()
         self._is_leaving = False
         self._time_to_leave = asyncio.Event()
 
     async def carry_out(self, run_id: str) -> None:
-        """Returns once the run is over, whoever ended it."""
+        """Returns once the run is over, whoever ended it, or is found to be another server's."""
         if run_id in self._carrying:
             return
         self._carrying.add(run_id)
@@ -93,7 +104,8 @@ class Runner:
         with suppress(TimeoutError):
             async with asyncio.timeout(HANDOVER_SECONDS):
                 for live in runs:
-                    await live.ended.wait()
+                    if live.engine.journal.run.id not in self._archive.stalls:
+                        await live.ended.wait()
 
     async def _try(self, run_id: str) -> bool:
         """Whether the run is over."""
@@ -101,8 +113,15 @@ class Runner:
         try:
             if not (standing := await self._database.run(writing.standing, run_id, replica)):
                 return True
-            if standing.must_wait or self._is_leaving:
+            if standing.is_taken or self._is_leaving:
                 return False
+            if standing.is_paused:
+                self._tell_command(run_id, OnbriefError(Reason.NOT_READY, PAUSED))
+                return False
+            if why := await self._why_not_ours(run_id):
+                self.left_alone[run_id] = why
+                self._tell_command(run_id, OnbriefError(Reason.MODEL_CHANGED, why))
+                return True
             if standing.starts >= FAIL_AFTER:
                 message = f"its replica died {standing.starts} times; the run may be the cause"
                 await self._archive.end(run_id, OnbriefError(Reason.KEPT_CRASHING, message))
@@ -112,10 +131,38 @@ class Runner:
                 return bool(claim and await self._attempt(claim))
         except OnbriefError as error:
             log.warning("run must wait", reason=error.reason, error=str(error))
+            if error.reason is Reason.STORAGE and not self._is_replica:
+                self._archive.stall(run_id, error)
+            else:
+                self._tell_command(run_id, error, self._profile.orchestrator.call_timeout)
         except Exception:
             # The attempt was not released, so it counts as a crash.
             log.exception("attempt crashed")
         return False
+
+    def _tell_command(self, run_id: str, error: OnbriefError, patience: float = 0) -> None:
+        """A server's queue can wait for ever. A command that hosts its own models must not."""
+        if not self._is_replica:
+            self._archive.stall(run_id, error, patience)
+
+    async def _why_not_ours(self, run_id: str) -> str:
+        """A data folder is shared by commands and servers with any profile.
+
+        Replicas that share PostgreSQL also share their model services, so there a run of other
+        models has nobody to wait for, and fails.
+        """
+        if not self._database.is_sqlite:
+            return ""
+        if not (run := await self._database.run(reading.get_any, run_id)):
+            return ""
+        calls = Calls(self._mesh, Budget(), self._profile)
+        await calls.pin_models([r for r in run.models if service_of(r) in self._mesh.services])
+        if not (changed := changed_roles(run.models, calls.models)):
+            return ""
+        return (
+            f"it was begun with another {service_of(changed[0])}, or other settings for it; use "
+            "the profile that it was begun with, or cancel it"
+        )
 
     async def _attempt(self, claim: writing.Claim) -> bool:
         run_id = claim.run.id
@@ -123,7 +170,7 @@ class Runner:
         try:
             engine = await self._open(claim)
         except OnbriefError as error:
-            if error.reason in PASSING:
+            if error.retryable:
                 await self._database.run(writing.release, run_id, claim.attempt)
                 raise
             await self._archive.end(run_id, error)
@@ -132,6 +179,7 @@ class Runner:
             engine, Scribe(self._archive, engine, claim.attempt), asyncio.Event()
         )
         self._archive.written_here.add(run_id)
+        self._archive.stalls.pop(run_id, None)
         try:
             with metrics.RUNS_IN_FLIGHT.track_inprogress(), tracing.span("run", run_id):
                 is_over = await self._drive(live, claim)
@@ -141,6 +189,7 @@ class Runner:
         finally:
             del self.live[run_id]
             self._archive.written_here.remove(run_id)
+            self._archive.stalls.pop(run_id, None)
             self._archive.ring(run_id)
             live.ended.set()
         return is_over
@@ -151,10 +200,14 @@ class Runner:
             DurableImageStore(self._archive.files, claim.run.id, self._room),
         )
         claim.request.references.extend([await image_store.get(each) for each in run.references])
-        plan, replay = plan_run(claim.request, self._profile), ReplayCache(claim.events, run.usage)
-        engine = await RunEngine.open(run.id, plan, self._mesh, self._profile, replay, image_store)
-        models = engine.calls.models
-        changed = [role for role in models if run.models.get(role, models[role]) != models[role]]
+        # Its budget was settled when it was accepted, whatever the profile now says.
+        plan = replace(plan_run(claim.request, self._profile), budget=run.budget)
+        replay = ReplayCache(claim.events, run.usage)
+        auditions = await self._auditions.of_caller() if plan.references else None
+        engine = await RunEngine.open(
+            run.id, plan, self._mesh, self._profile, replay, image_store, auditions=auditions
+        )
+        changed = changed_roles(run.models, engine.calls.models)
         if changed and (run.usage.images or run.usage.llm_tokens):
             raise model_changed(changed[0])
         return engine

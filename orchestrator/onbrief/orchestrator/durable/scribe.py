@@ -12,6 +12,8 @@ from contextlib import AbstractAsyncContextManager
 from typing import TypeVar
 
 from onbrief.rpc.errors import OnbriefError
+from onbrief.services.runtime.caller import TENANT
+from onbrief.services.runtime.fairness import FairSemaphore
 from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Event
 
 from ..engine.run import RunEngine
@@ -29,11 +31,11 @@ STORE_PATIENCE_SECONDS = 30.0
 class DurableImageStore(ImageStore):
     """It keeps every image until the run ends, so that none has to be bought twice."""
 
-    def __init__(self, files: Files, run_id: str, room: asyncio.Semaphore) -> None:
+    def __init__(self, files: Files, run_id: str, room: FairSemaphore) -> None:
         self._files, self._run_id, self._room = files, run_id, room
 
     def room_for_one(self) -> AbstractAsyncContextManager[None]:
-        return self._room
+        return self._room.hold(TENANT.get())
 
     async def put(self, image: str, file: bytes) -> None:
         await _patiently(lambda: self._files.put(self._run_id, image, file))
@@ -82,7 +84,8 @@ class Scribe:
             while self._saved < wanted and not (self._is_done or self.lost.is_set()):
                 try:
                     await self._write()
-                except OnbriefError:
+                except OnbriefError as error:
+                    self._archive.stall(self._driver.journal.run.id, error)
                     await asyncio.sleep(RETRY_SECONDS)
 
     def _hear(self, event: Event) -> None:
@@ -103,6 +106,7 @@ class Scribe:
         database = self._archive.database
         if not await database.run(writing.append, run, events, self._attempt, self._begun):
             self.lost.set()
+        self._archive.stalls.pop(run.id, None)
         self._is_done = run.state != RUN_STATE_RUNNING
         del self._unsaved[: len(events)]
         self._saved = self._begun

@@ -4,24 +4,29 @@ import asyncio
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import structlog
 
+from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.services.profile import Profile
 from onbrief.services.runtime.caller import TENANT
 from onbrief.v1.optimizer_pb2 import CreateRunRequest, OptimizeRequest
-from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Event, Run
+from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Event, Run, Usage
 
+from ..auditions import AuditionStore
 from ..daybook import Daybook, today
+from ..engine.replay import ReplayCache
 from ..engine.run import RunEngine
-from ..mesh import Mesh
+from ..mesh import GrpcMesh
 from ..outcomes import new_run_id
 from ..plan import Plan
 from ..storage import reading, replicas, writing
 from ..tenants import Tenant
+from . import resuming
 from .archive import Archive
 from .queues import OwnQueue, Queue
-from .runner import Runner
+from .runner import PAUSED, Runner
 from .upkeep import Upkeep
 
 # How long a run that is here gets to wind itself up, before it is ended for it.
@@ -29,12 +34,13 @@ CANCEL_SECONDS = 5.0
 
 
 class StoredRuns:
-    def __init__(self, mesh: Mesh, profile: Profile, is_replica: bool) -> None:
+    def __init__(self, mesh: GrpcMesh, profile: Profile, is_replica: bool) -> None:
         """A replica shares a queue with others. A command does only the runs that it asks for."""
         self.archive = Archive(profile.storage)
         self.daybook = Daybook(self.archive.database)
+        self.auditions = AuditionStore(self.archive.database)
         self._mesh, self._profile = mesh, profile
-        self._runner = Runner(self.archive, mesh, profile)
+        self._runner = Runner(self.archive, mesh, profile, self.auditions, is_replica)
         self._queue: Queue = OwnQueue(self._runner, profile.orchestrator.max_runs)
         if is_replica:
             from .shared_queue import SharedQueue
@@ -54,23 +60,16 @@ class StoredRuns:
         ).hexdigest()
         self._upkeep.start()
         run = await database.run(reading.by_request_id, name, asked.request_id, fingerprint)
-        if not run:
-            engine = await self._opened(plan)
-            first: list[Event] = []
-            engine.journal.listeners.append(first.append)
-            engine.begin()
-            new = writing.NewRun(
-                name,
-                _settled(asked.request, engine.plan),
-                asked.request_id,
-                fingerprint,
-                engine.journal.run,
-                first[0],
-                owner=None if self._queue.is_shared else self.archive.replica,
-            )
-            run = await self._store(new, engine.plan.references, tenant)
+        run = run or await self._accept(asked, fingerprint, plan, tenant)
         if run.state == RUN_STATE_RUNNING:
             await self._queue.add(run.id, name)
+        return await self.explained(run)
+
+    async def explained(self, run: Run) -> Run:
+        """With why it waits, if that is for more than its turn."""
+        if run.waiting:
+            is_paused = await self.archive.database.run(replicas.is_paused)
+            run.waiting_reason = PAUSED if is_paused else self._runner.left_alone.get(run.id, "")
         return run
 
     async def cancel(self, run_ids: Sequence[str]) -> None:
@@ -97,17 +96,49 @@ class StoredRuns:
         await self.daybook.catch_up()
         await asyncio.to_thread(self.archive.database.close)
 
-    async def _opened(self, plan: Plan) -> RunEngine:
+    async def _accept(
+        self, asked: CreateRunRequest, fingerprint: str, plan: Plan, tenant: Tenant
+    ) -> Run:
+        name, database = TENANT.get(), self.archive.database
+        if not self._queue.is_shared and await database.run(replicas.is_paused):
+            raise OnbriefError(Reason.NOT_READY, PAUSED)
+        earlier = None
+        if asked.resume_from:
+            earlier = await database.run(resuming.read, name, asked.resume_from)
+            plan = replace(plan, seed=earlier.run.seed)
+        engine = await self._opened(plan, earlier.run.usage if earlier else Usage())
+        events: list[Event] = []
+        engine.journal.listeners.append(events.append)
+        engine.begin()
+        for event in earlier.work if earlier else ():
+            engine.journal.record(event)
+        run, request = engine.journal.run, _settled(asked.request, engine.plan)
+        run.usage.CopyFrom(engine.calls.usage())
+        if earlier or plan.references:
+            # In case the run is refused, or this replica dies, with the files already stored.
+            await database.run(replicas.sweep_later, run.id)
+        if earlier:
+            await resuming.take_over(earlier, run, request, self.archive.files)
+        owner = None if self._queue.is_shared else self.archive.replica
+        new = writing.NewRun(name, request, asked.request_id, fingerprint, run, events, owner)
+        stored = await self._store(new, engine.plan.references, tenant)
+        if earlier:
+            with suppress(OnbriefError):
+                await self.archive.keep_listed(earlier.run)
+        return stored
+
+    async def _opened(self, plan: Plan, spent: Usage) -> RunEngine:
         """So that a bad file or too small a budget is refused now, and not from the queue."""
         run_id = new_run_id()
         structlog.contextvars.bind_contextvars(run_id=run_id)
-        return await RunEngine.open(run_id, plan, self._mesh, self._profile)
+        spent.ClearField("elapsed")
+        auditions = await self.auditions.of_caller() if plan.references else None
+        return await RunEngine.open(
+            run_id, plan, self._mesh, self._profile, ReplayCache((), spent), auditions=auditions
+        )
 
     async def _store(self, new: writing.NewRun, references: Sequence[bytes], tenant: Tenant) -> Run:
         database, run = self.archive.database, new.run
-        if references:
-            # In case the run is refused, or this replica dies, with the files already stored.
-            await database.run(replicas.sweep_later, run.id)
         for name, file in zip(run.references, references, strict=True):
             await self.archive.files.put(run.id, name, file)
         quota = writing.Quota(tenant.max_runs, today(), tenant.daily_limits)

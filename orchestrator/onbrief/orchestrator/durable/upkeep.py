@@ -79,7 +79,8 @@ class Upkeep:
         waiting = await self._run(reading.waiting)
         metrics.RUNS_WAITING.set(len(waiting))
         metrics.PAUSED.set(await self._run(replicas.is_paused))
-        await self._queue.reconcile(waiting, await self._roll_call())
+        ours = {run: waiting[run] for run in waiting if run not in self._runner.left_alone}
+        await self._queue.reconcile(ours, await self._roll_call())
 
     async def _roll_call(self) -> dict[str, bool]:
         return await self._run(replicas.roll_call) | {self._archive.replica: True}

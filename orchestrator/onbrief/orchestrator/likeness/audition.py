@@ -1,19 +1,14 @@
-"""A judge earns its weight on duels whose answer is known. The result is kept for its model."""
+"""A judge earns its weight on duels whose answer is known."""
 
 import asyncio
-import hashlib
 import math
-from contextlib import suppress
-from pathlib import Path
 from statistics import fmean
 
-from google.protobuf.message import DecodeError
-from platformdirs import user_cache_path
+from onbrief.rpc.ledger import Amount, times
+from onbrief.services.runtime.tasks import finish_all
+from onbrief.v1.common_pb2 import Audition
 
-from onbrief.services.runtime.tasks import gather_all
-from onbrief.v1.optimizer_pb2 import Audition
-
-from ..ledger import Amount, times
+from ..auditions import Auditions
 from .jurors import Juror
 from .pairs import PAIRS, known_pairs
 
@@ -29,16 +24,13 @@ def cost(juror: Juror) -> Amount:
     return times(juror.duel_cost or juror.rating_cost, 2 * PAIRS)
 
 
-def remembered(juror: Juror) -> Audition | None:
-    with suppress(OSError, DecodeError):
-        result = Audition.FromString(_file(juror).read_bytes())
-        return result if result.pairs == PAIRS else None
-    return None
+def remembered(juror: Juror, known: Auditions) -> Audition | None:
+    return known.results.get(_name(juror))
 
 
-async def hold_audition(juror: Juror) -> Audition:
+async def hold_audition(juror: Juror, known: Auditions) -> Audition:
     pairs = await asyncio.to_thread(known_pairs)
-    firsts = await gather_all(
+    firsts = await finish_all(
         juror.duel([pair.reference], *order, None)
         for pair in pairs
         for order in ((pair.nearer, pair.farther), (pair.farther, pair.nearer))
@@ -52,12 +44,9 @@ async def hold_audition(juror: Juror) -> Audition:
         # The log-odds of being right, which is how independent votes are best added.
         weight=math.log((right + 1) / (PAIRS - right + 1)) if right >= PASS_MARK else 0,
     )
-    with suppress(OSError):
-        _file(juror).parent.mkdir(parents=True, exist_ok=True)
-        _file(juror).write_bytes(result.SerializeToString())
+    await known.add(_name(juror), result)
     return result
 
 
-def _file(juror: Juror) -> Path:
-    name = f"{VERSION} {juror.role} {juror.model.name} {juror.model.revision}"
-    return user_cache_path("onbrief") / "auditions" / hashlib.sha256(name.encode()).hexdigest()
+def _name(juror: Juror) -> str:
+    return f"{VERSION} {juror.role} {juror.model.name} {juror.model.revision}"

@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from onbrief.rpc.ledger import EMBEDDING, FREE, JUDGE_CALL, Amount, Reservation
 from onbrief.services.profile import VISION
 from onbrief.v1.common_pb2 import Ability
 from onbrief.v1.embedder_pb2 import EmbedRequest
@@ -16,7 +17,6 @@ from onbrief.v1.judge_pb2 import DuelRequest, RateRequest
 
 from ..calls import Calls
 from ..image_store import image_id
-from ..ledger import EMBEDDING, FREE, JUDGE_CALL, Amount, Reservation
 from ..single_flight import SingleFlight
 
 # A lead of 0.05 in likeness is odds of e to 1. It orders duels, and is not fitted to people.

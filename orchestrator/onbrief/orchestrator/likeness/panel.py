@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from onbrief.rpc.errors import OnbriefError, Reason
-from onbrief.services.runtime.tasks import gather_all
+from onbrief.rpc.ledger import Amount, Reservation, times
+from onbrief.services.runtime.tasks import finish_all
+from onbrief.v1.common_pb2 import Audition
 
 from ..calls import Calls
-from ..ledger import Amount, Reservation, times
 from . import audition
 from .jurors import JURORS, Juror
 
@@ -34,7 +35,7 @@ class Panel:
         self._unproven = [] if chosen else list(self._weights)
         for juror in self._unproven[1:]:
             remaining = calls.ledger.remaining(audition.cost(juror))
-            if not audition.remembered(juror) and remaining * AUDITION_SHARE < 1:
+            if not self._audition_of(juror) and remaining * AUDITION_SHARE < 1:
                 self._leave_untried(juror)
 
     @property
@@ -50,7 +51,7 @@ class Panel:
 
     def quote(self, references: int) -> Amount:
         """The most that will be spent once, on auditions and on the references."""
-        untried = [juror for juror in self._unproven if not audition.remembered(juror)]
+        untried = [juror for juror in self._unproven if not self._audition_of(juror)]
         embeddings = references * self.rating_cost["embeddings"]
         return sum(map(audition.cost, untried), Counter(embeddings=embeddings))
 
@@ -62,7 +63,9 @@ class Panel:
                 async with asyncio.timeout(
                     None if needed else seconds and seconds * AUDITION_SHARE
                 ):
-                    result = audition.remembered(juror) or await audition.hold_audition(juror)
+                    result = self._audition_of(juror) or await audition.hold_audition(
+                        juror, self._calls.auditions
+                    )
             except TimeoutError:
                 self._leave_untried(juror)
                 continue
@@ -88,15 +91,18 @@ class Panel:
         async def verdict(juror: Juror) -> float:
             if not both_orders:
                 return await juror.duel(references, a, b, reservation)
-            ab, ba = await gather_all(
+            ab, ba = await finish_all(
                 juror.duel(references, *o, reservation) for o in ((a, b), (b, a))
             )
             return 0.5 + (ab - ba) / 2
 
         with self._calls.ledger.reserve(self.duel_cost(both_orders)) as reservation:
             return fmean(
-                await gather_all(map(verdict, self._weights)), list(self._weights.values())
+                await finish_all(map(verdict, self._weights)), list(self._weights.values())
             )
+
+    def _audition_of(self, juror: Juror) -> Audition | None:
+        return audition.remembered(juror, self._calls.auditions)
 
     def _leave_untried(self, juror: Juror) -> None:
         self._unproven.remove(juror)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cached_property
+from pathlib import PurePosixPath
 
 import structlog
 from obstore.exceptions import BaseError
@@ -35,6 +36,14 @@ class Files:
             found = await self._store.get_async(f"{run_id}/{image}.png")
             return bytes(await found.bytes_async())
 
+    async def copy_all(self, run_id: str, to_run_id: str) -> set[str]:
+        """Returns the images' ids."""
+        with self._errors():
+            paths = [each["path"] for each in await self._store.list(run_id).collect_async()]
+            for path in paths:
+                await self._store.copy_async(path, to_run_id + path.removeprefix(run_id))
+        return {PurePosixPath(path).stem for path in paths}
+
     async def keep_only(self, run_id: str, images: Collection[str]) -> None:
         wanted = {f"{run_id}/{image}.png" for image in images}
         with self._errors():
@@ -63,8 +72,11 @@ class Files:
         except (BaseError, OSError) as error:
             self._trouble.set(1)
             log.warning("image store failed", error=str(error).partition("\n")[0])
+            where = self._settings.images_url or store_folder(self._settings)
+            is_local = not self._settings.database_url
             raise OnbriefError(
                 Reason.STORAGE,
-                "the image store is full or unavailable; see the orchestrator's log",
+                f"the image store{f' at {where}' * is_local} is full or unavailable; free space, "
+                "or see the orchestrator's log",
                 RETRY_SECONDS,
             ) from None

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from onbrief.rpc.errors import OnbriefError, Reason, invalid
+from onbrief.v1.optimizer_pb2 import OptimizeRequest
 from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Event, Run
 
 from .database import now
 from .replicas import is_attended
-from .schema import events, labels, runs
+from .schema import events, labels, requests, runs
 
 EVENTS_A_READ = 500
 UNFINISHED = runs.c.finished_at.is_(None)
@@ -32,13 +33,18 @@ def get_any(connection: sa.Connection, run_id: str) -> Run | None:
     return Run.FromString(snapshot) if snapshot else None
 
 
+def request_of(connection: sa.Connection, run_id: str) -> OptimizeRequest:
+    query = sa.select(requests.c.body).where(requests.c.run_id == run_id)
+    return OptimizeRequest.FromString(connection.execute(query).scalar_one())
+
+
 def by_request_id(
-    connection: sa.Connection, tenant: str, request_id: str, fingerprint: str
+    connection: sa.Connection, tenant: str, request_id: str, fingerprint: str | None = None
 ) -> Run | None:
     columns = runs.c.snapshot, is_attended(connection), runs.c.fingerprint
     query = sa.select(*columns).where(runs.c.tenant == tenant, runs.c.request_id == request_id)
     row = connection.execute(query).first()
-    if row and row.fingerprint != fingerprint:
+    if row and fingerprint not in (None, row.fingerprint):
         raise OnbriefError(
             Reason.REQUEST_ID_REUSED,
             f"the request id {request_id!r} was used for a different request; choose another",

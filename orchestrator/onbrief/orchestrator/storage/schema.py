@@ -97,3 +97,11 @@ switches = Table(
     Column("name", Text, primary_key=True),
     Column("is_on", Boolean, nullable=False),
 )
+auditions = Table(
+    "auditions",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    # Its role and model.
+    Column("judge", Text, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
+)

@@ -27,7 +27,7 @@ class NewRun(NamedTuple):
     request_id: str
     fingerprint: str
     run: Run
-    first_event: Event
+    events: Sequence[Event]
     # The replica that will do it, if that is known already.
     owner: str | None
 
@@ -41,8 +41,9 @@ class Quota(NamedTuple):
 class Standing(NamedTuple):
     attempt: int
     starts: int
-    # Whether the queue is paused, or a replica that is alive has it.
-    must_wait: bool
+    # Whether a replica that is alive has it.
+    is_taken: bool
+    is_paused: bool
 
 
 class Claim(NamedTuple):
@@ -67,7 +68,8 @@ def create(connection: sa.Connection, new: NewRun, quota: Quota) -> Run:
             RETRY_SECONDS,
         )
     if quota.daily:
-        spending.add(connection, tenant, quota.day, spending.worst_of(run.budget), quota.daily)
+        most = spending.still_to_spend(run.budget, run.usage)
+        spending.add(connection, tenant, quota.day, most, quota.daily)
     common = {"tenant": tenant, "created": run.create_time.ToMicroseconds()}
     connection.execute(
         runs.insert(),
@@ -85,7 +87,7 @@ def create(connection: sa.Connection, new: NewRun, quota: Quota) -> Run:
     connection.execute(
         requests.insert(), {"run_id": run.id, "body": new.request.SerializeToString()}
     )
-    _add_events(connection, run.id, [new.first_event])
+    _add_events(connection, run.id, new.events)
     for key, value in run.labels.items():
         connection.execute(labels.insert(), common | {"run_id": run.id, "key": key, "value": value})
     return reading.get(connection, tenant, run.id)
@@ -98,7 +100,7 @@ def standing(connection: sa.Connection, run_id: str, replica: str) -> Standing |
         runs.c.id == run_id, UNFINISHED
     )
     row = connection.execute(query).first()
-    return Standing(*row[:2], row[2] or replicas.is_paused(connection)) if row else None
+    return Standing(*row[:3], replicas.is_paused(connection)) if row else None
 
 
 def claim(
@@ -114,10 +116,7 @@ def claim(
     )
     if not (row := connection.execute(taking).first()):
         return None
-    body = connection.execute(sa.select(requests.c.body).where(requests.c.run_id == run_id)).one()[
-        0
-    ]
-    request, run = OptimizeRequest.FromString(body), Run.FromString(row.snapshot)
+    request, run = reading.request_of(connection, run_id), Run.FromString(row.snapshot)
     return Claim(row.tenant, row.attempt, request, run, reading.history(connection, run_id))
 
 
