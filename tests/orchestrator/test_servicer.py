@@ -58,10 +58,11 @@ def test_a_created_run_can_be_watched_resumed_and_fetched(client):
         client.get_image(run.id, "0")
 
 
-def test_the_default_budget_applies_only_when_none_is_given(client):
+def test_of_the_default_budget_only_the_caps_outlast_a_named_limit(client):
     assert client.optimize(request()).budget.max_images == PROFILE.budget.max_images
     given = Budget(max_judge_calls=170)
-    assert client.optimize(request(budget=given)).budget == given
+    in_force = Budget(max_judge_calls=170, max_images=PROFILE.budget.max_images)
+    assert client.optimize(request(budget=given)).budget == in_force
 
 
 @pytest.mark.parametrize(

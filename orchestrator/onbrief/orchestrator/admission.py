@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.services.runtime.fairness import Places
 
 # So many calls are always let in, and are taken to cost each other nothing.
 SMALL_CROWD = 4
@@ -23,27 +24,29 @@ class Admission:
 
     def __init__(self, most: int) -> None:
         self._most = most
-        self._calls = Counter[str]()
+        self._places = Places()
         self._seconds_each = 0.0
 
     @contextmanager
     def place(self, tenant: str, tenants_most: int, seconds: float | None) -> Iterator[int]:
         """Yields the size of the crowd that the call is part of."""
-        crowd = self._calls.total() + 1
+        calls = self._places.held + Counter([tenant])
+        # Tenants take turns, so another's calls count only up to this one's own number.
+        crowd = sum(min(count, calls[tenant]) for count in calls.values())
         wait = self._seconds_each * crowd
         # Spread out, so that those refused together do not come back together.
         retry_after = max(wait, 0.1) * random.uniform(0.5, 1.5)
-        if self._calls[tenant] >= tenants_most:
+        if calls[tenant] > tenants_most:
             message = f"the tenant has {tenants_most} calls under way; try again shortly"
             raise OnbriefError(Reason.QUOTA, message, retry_after)
-        if crowd > self._most or (seconds and crowd > SMALL_CROWD and wait > SHARE * seconds):
-            message = f"{crowd - 1} runs are under way, which is all that fit; try again shortly"
+        is_hopeless = seconds and crowd > SMALL_CROWD and wait > SHARE * seconds
+        if is_hopeless or not self._places.has_room_for(tenant, self._most):
+            message = (
+                f"{calls.total() - 1} runs are under way, which is all that fit; try again soon"
+            )
             raise OnbriefError(Reason.OVERLOADED, message, retry_after)
-        self._calls[tenant] += 1
-        try:
+        with self._places.taken_by(tenant):
             yield crowd
-        finally:
-            self._calls -= Counter([tenant])
 
     def observe(self, crowd: int, seconds: float) -> None:
         """How long a call in such a crowd waited for its first judged image."""

@@ -8,12 +8,13 @@ from typing import Any
 import grpc
 
 from onbrief.rpc import limits
+from onbrief.rpc.budgets import in_force
 from onbrief.rpc.errors import OnbriefError, Reason, invalid
+from onbrief.rpc.ledger import BudgetExceeded, amount_of
 from onbrief.services.profile import (
     MODEL_SERVICES,
     ROLES,
     MeshSettings,
-    Prices,
     Profile,
     service_of,
 )
@@ -21,14 +22,15 @@ from onbrief.services.runtime.caller import TENANT
 from onbrief.services.runtime.service import Service
 from onbrief.v1 import optimizer_pb2 as pb
 from onbrief.v1 import optimizer_pb2_grpc
+from onbrief.v1.common_pb2 import CallUsage
 from onbrief.v1.run_pb2 import RUN_STATE_FAILED, Budget, Event, Image, Run, StopReason
 
-from .budgets import settle_budget
+from .budgets import require_allowed, require_prices, settle_budget
 from .calls import Calls
 from .diagnosis import diagnose
 from .durable.stored import StoredRuns
+from .engine.budget_split import require_plausible
 from .inline import InlineRuns
-from .ledger import BudgetExceeded, unit_prices
 from .mesh import GrpcMesh
 from .plan import plan_run, plan_scoring, scorers_for
 from .reading import read_brief
@@ -59,11 +61,11 @@ class Orchestrator(Service, optimizer_pb2_grpc.OptimizerServiceServicer):
         with_custom(profile.tactics)
         # A command's own orchestrator has one caller, who is its owner.
         tenants = profile.orchestrator.tenants if is_replica else None
-        self._tenants = Tenants(tenants, has_prices=profile.prices != Prices())
+        self._tenants = Tenants(tenants, profile.price_problem())
         self.checks_tokens = bool(tenants)
         self._mesh = GrpcMesh(addresses, tls)
         self._stored = StoredRuns(self._mesh, profile, is_replica)
-        self._inline = InlineRuns(self._mesh, profile, self._stored.daybook)
+        self._inline = InlineRuns(self._mesh, profile, self._stored.daybook, self._stored.auditions)
         self._archive, self._database = self._stored.archive, self._stored.archive.database
         self.resources.push_async_callback(self._mesh.close)
         self.resources.push_async_callback(self._stored.close)
@@ -95,18 +97,26 @@ class Orchestrator(Service, optimizer_pb2_grpc.OptimizerServiceServicer):
         plan = plan_run(request, self._profile, context.time_remaining(), self._caller.run_limit)
         run = await self._inline.run(plan, self._caller)
         if run.state == RUN_STATE_FAILED and run.stop_reason not in ANSWERS:
-            raise OnbriefError.from_failure(run.error)
+            error = OnbriefError.from_failure(run.error)
+            error.usage = CallUsage(**amount_of(run.usage))
+            raise error
         return run
 
     async def CreateRun(self, request: pb.CreateRunRequest, context: object) -> Run:
         limits.require_entry("the request id", request.request_id)
         plan = plan_run(request.request, self._profile, limit=self._caller.run_limit)
         if request.validate_only:
+            require_plausible(plan, self._profile)
             return Run(budget=plan.budget)
         return await self._stored.create(request, plan, self._caller)
 
     async def GetRun(self, request: pb.GetRunRequest, context: object) -> Run:
-        return await self._get(request.id)
+        if request.id or not request.request_id:
+            return await self._stored.explained(await self._get(request.id))
+        limits.require_entry("the request id", request.request_id)
+        if run := await self._database.run(reading.by_request_id, TENANT.get(), request.request_id):
+            return await self._stored.explained(run)
+        raise OnbriefError(Reason.NOT_FOUND, f"no run has the request id {request.request_id!r}")
 
     async def WatchRun(self, request: pb.WatchRunRequest, context: object) -> AsyncIterator[Event]:
         if request.after < 0:
@@ -141,10 +151,12 @@ class Orchestrator(Service, optimizer_pb2_grpc.OptimizerServiceServicer):
     async def CancelRuns(self, request: pb.CancelRunsRequest, context: object) -> pb.Affected:
         if not (request.labels or request.tenant):
             raise invalid("give a label or a tenant")
-        if request.tenant not in ("", TENANT.get()):
+        if request.tenant and request.all_tenants:
+            raise invalid("name one tenant or all of them, not both")
+        if request.all_tenants or request.tenant not in ("", TENANT.get()):
             self._require_operator("cancel another tenant's runs")
         limits.require_entry("the tenant", request.tenant)
-        tenant = request.tenant or (None if self._caller.operator else TENANT.get())
+        tenant = None if request.all_tenants else request.tenant or TENANT.get()
         run_ids = await self._find(tenant, request.labels, unfinished=True)
         await self._stored.cancel(run_ids)
         return pb.Affected(runs=len(run_ids))
@@ -155,7 +167,7 @@ class Orchestrator(Service, optimizer_pb2_grpc.OptimizerServiceServicer):
         return pb.Queue(paused=request.paused)
 
     async def GetImage(self, request: pb.GetImageRequest, context: object) -> Image:
-        return await self._archive.image(TENANT.get(), request.run_id, request.id)
+        return await self._archive.image(TENANT.get(), request.run_id, request.id, request.stopped)
 
     async def ReadBrief(
         self, request: pb.ReadBriefRequest, context: object
@@ -167,11 +179,14 @@ class Orchestrator(Service, optimizer_pb2_grpc.OptimizerServiceServicer):
     async def Score(self, request: pb.ScoreRequest, context: object) -> pb.ScoreResponse:
         rubric = plan_scoring(request, self._profile)
         limits.require_image_count(request.images)
-        async with self._charged() as calls:
+        require_allowed(request.budget, self._caller.run_limit)
+        require_prices(request.budget, self._profile, rubric.roles)
+        async with self._charged(request.budget) as calls:
             return await score_images(rubric, request.images, calls, self._profile)
 
     async def Compare(self, request: pb.CompareRequest, context: object) -> pb.CompareResponse:
         async with self._charged() as calls:
+            calls.auditions = await self._stored.auditions.of_caller()
             return await compare_images(request, calls, self._profile)
 
     async def Diagnose(self, request: pb.DiagnoseRequest, context: object) -> pb.DiagnoseResponse:
@@ -179,6 +194,7 @@ class Orchestrator(Service, optimizer_pb2_grpc.OptimizerServiceServicer):
             raise invalid(f"a service must be one of {', '.join(MODEL_SERVICES)}")
         services = dict.fromkeys(request.services or MODEL_SERVICES)
         async with self._charged() as calls:
+            calls.auditions = await self._stored.auditions.of_caller()
             found = [await diagnose(service, calls, self._profile) for service in services]
         return pb.DiagnoseResponse(services=found)
 
@@ -191,7 +207,8 @@ class Orchestrator(Service, optimizer_pb2_grpc.OptimizerServiceServicer):
             default_budget=settle_budget(Budget(), self._profile, limit=limit),
             run_limit=limit,
             scorers=scorers_for(self._profile),
-            prices={name: float(p) for name, p in unit_prices(self._profile.prices).items() if p},
+            prices={name: float(p) for name, p in self._profile.prices.by_resource().items()},
+            price_problem=self._profile.price_problem(),
         )
 
     async def _get(self, run_id: str) -> Run:
@@ -208,14 +225,19 @@ class Orchestrator(Service, optimizer_pb2_grpc.OptimizerServiceServicer):
             raise OnbriefError(Reason.NOT_ALLOWED, f"only an operator may {action}")
 
     @asynccontextmanager
-    async def _charged(self) -> AsyncIterator[Calls]:
-        """A call that is not a run is held to the same limits as one."""
-        budget, daily = self._caller.run_limit, self._caller.daily_limits
+    async def _charged(self, asked: Budget | None = None) -> AsyncIterator[Calls]:
+        """A call that is not a run is held to the tenant's limits on one."""
+        asked, daily = asked or Budget(), self._caller.daily_limits
+        budget = in_force(asked, Budget(), self._caller.run_limit)
         calls = Calls(self._mesh, budget, self._profile)
         try:
             async with self._stored.daybook.setting_aside(TENANT.get(), daily, budget, calls.usage):
                 yield calls
         except BudgetExceeded as short:
-            raise OnbriefError(
-                Reason.OVER_LIMIT, f"this needs more than the tenant's max_{short.resource}"
-            ) from None
+            limit, spent = f"max_{short.resource}", CallUsage(**calls.ledger.spent)
+            whose = "its" if asked.ByteSize() else "the tenant's"
+            message = f"this needs more than {whose} {limit}"
+            raise OnbriefError(Reason.OVER_LIMIT, message, usage=spent) from None
+        except OnbriefError as error:
+            error.usage = CallUsage(**calls.ledger.spent)
+            raise

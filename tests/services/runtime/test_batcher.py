@@ -6,7 +6,7 @@ import pytest
 
 from onbrief.rpc.errors import invalid
 from onbrief.services.runtime.batcher import Abandoned, Batcher
-from onbrief.services.runtime.caller import IN_BACKGROUND
+from onbrief.services.runtime.caller import IN_BACKGROUND, TENANT
 
 
 async def test_batches_form_while_the_model_is_busy_without_those_who_left():
@@ -81,3 +81,16 @@ async def test_a_caller_who_is_waiting_goes_ahead_of_stored_runs():
     batcher = Batcher("test", lambda items, _: order.extend(items) or items, max_batch=1)
     await asyncio.gather(*map(submit, ["stored 1", "stored 2", "waiting"]))
     assert order == ["waiting", "stored 1", "stored 2"]
+
+
+async def test_a_tenant_with_a_backlog_does_not_keep_another_out_of_the_next_batch():
+    batches = []
+    batcher = Batcher("test", lambda items, _: batches.append(items) or items, max_batch=2)
+
+    async def submit(tenant, in_background):
+        TENANT.set(tenant)
+        IN_BACKGROUND.set(in_background)
+        await batcher.submit(tenant)
+
+    await asyncio.gather(*(submit("big", False) for _ in range(9)), submit("small", True))
+    assert batches[0] == ["big", "small"]

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from onbrief.rpc.errors import OnbriefError
 
 from . import metrics
-from .caller import IN_BACKGROUND
+from .caller import IN_BACKGROUND, TENANT
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -56,6 +56,27 @@ def in_what_fits(
     return [result for half in halves for result in in_what_fits(work, half, checkpoint)]
 
 
+class _FairQueue(Generic[Item]):
+    """Tenants take turns, and each gives what somebody is waiting on before its background work."""
+
+    def __init__(self) -> None:
+        self._lanes: dict[str, tuple[deque[Item], deque[Item]]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._lanes)
+
+    def append(self, item: Item) -> None:
+        self._lanes.setdefault(TENANT.get(), (deque(), deque()))[IN_BACKGROUND.get()].append(item)
+
+    def popleft(self) -> Item:
+        tenant = next(iter(self._lanes))
+        urgent, background = self._lanes.pop(tenant)
+        item = (urgent or background).popleft()
+        if urgent or background:
+            self._lanes[tenant] = urgent, background
+        return item
+
+
 class Batcher(Generic[Item, Result]):
     """`work` returns one outcome an item. An error returned fails that item; one raised, all."""
 
@@ -68,25 +89,23 @@ class Batcher(Generic[Item, Result]):
         self._sizes = metrics.BATCH_SIZE.labels(name)
         self._work = work
         self._max_batch = max_batch
-        # What somebody is waiting on, then what is in the background.
-        self._lanes = [deque[tuple[Item, asyncio.Future[Result]]]() for _ in range(2)]
+        self._queue = _FairQueue[tuple[Item, asyncio.Future[Result]]]()
         self._worker: asyncio.Task[None] | None = None
 
     async def submit(self, item: Item) -> Result:
         entry = item, asyncio.Future[Result]()
-        self._lanes[IN_BACKGROUND.get()].append(entry)
+        self._queue.append(entry)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work_through())
         return await entry[1]
 
     async def _work_through(self) -> None:
-        while any(self._lanes):
+        while self._queue:
             batch: list[tuple[Item, asyncio.Future[Result]]] = []
-            for lane in self._lanes:
-                while lane and len(batch) < self._max_batch:
-                    item, future = lane.popleft()
-                    if not future.cancelled():
-                        batch.append((item, future))
+            while self._queue and len(batch) < self._max_batch:
+                item, future = self._queue.popleft()
+                if not future.cancelled():
+                    batch.append((item, future))
             if batch:
                 await self._run([item for item, _ in batch], [future for _, future in batch])
 

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
 import grpc
@@ -13,10 +13,13 @@ from grpc_health.v1 import health
 from opentelemetry.trace import StatusCode
 
 from onbrief.rpc.channels import BACKGROUND_HEADER, RUN_ID_HEADER
-from onbrief.rpc.errors import OnbriefError, Reason
+from onbrief.rpc.errors import OnbriefError, Policy, Reason
+from onbrief.rpc.ledger import Ledger
+from onbrief.v1.common_pb2 import CallUsage
 
 from . import metrics, tracing
-from .caller import IN_BACKGROUND, TENANT
+from .caller import IN_BACKGROUND, LEDGER, TENANT
+from .fairness import Places
 from .service import Service
 
 # The rest of a service's capacity is kept for calls that somebody is waiting on.
@@ -33,7 +36,7 @@ class Gate(grpc.aio.ServerInterceptor):
     def __init__(self, service: Service) -> None:
         self._service = service
         # By method, so that a crowd of watchers cannot keep a cancellation out.
-        self._admitted = Counter[str]()
+        self._places = defaultdict[str, Places](Places)
         self._in_flight = metrics.CALLS_IN_FLIGHT.labels(service.name)
         # Why calls are being refused, or None while they are not.
         self.closed_because: str | None = "is still loading"
@@ -89,6 +92,7 @@ class Gate(grpc.aio.ServerInterceptor):
         name, run_id = self._service.name, headers.get(RUN_ID_HEADER)
         structlog.contextvars.bind_contextvars(service=name, run_id=run_id, tenant=tenant)
         TENANT.set(tenant)
+        LEDGER.set(Ledger())
         IN_BACKGROUND.set(BACKGROUND_HEADER in headers)
         started, code = time.perf_counter(), grpc.StatusCode.CANCELLED
         with tracing.span(f"{self._service.api}/{method}", run_id, headers) as span:
@@ -109,23 +113,24 @@ class Gate(grpc.aio.ServerInterceptor):
 
     @contextmanager
     def _admission(self, method: str, tenant: str) -> Iterator[None]:
-        name, admitted = self._service.name, self._admitted[method]
+        name, places = self._service.name, self._places[method]
         if self.closed_because:
             message = f"the {name} {self.closed_because}; try again"
             raise OnbriefError(Reason.NOT_READY, message, RETRY_SECONDS)
-        if admitted >= self._service.capacity * (BACKGROUND_SHARE if IN_BACKGROUND.get() else 1):
+        shares = {places: 1.0}
+        if IN_BACKGROUND.get():
+            shares[self._places[f"{method} in the background"]] = BACKGROUND_SHARE
+        if not all(p.has_room_for(tenant, self._service.capacity * shares[p]) for p in shares):
             raise OnbriefError(
                 Reason.OVERLOADED,
-                f"the {name} already has {admitted} calls; try again shortly",
+                f"the {name} already has {places.held.total()} calls; try again shortly",
                 RETRY_SECONDS,
             )
         self._service.admit(tenant)
-        self._admitted[method] += 1
-        try:
-            with self._in_flight.track_inprogress():
-                yield
-        finally:
-            self._admitted[method] -= 1
+        with ExitStack() as held, self._in_flight.track_inprogress():
+            for each in shares:
+                held.enter_context(each.taken_by(tenant))
+            yield
 
     def _explain(self, raised: Exception) -> OnbriefError:
         if isinstance(raised, OnbriefError):
@@ -135,8 +140,12 @@ class Gate(grpc.aio.ServerInterceptor):
             # The exception's text stays in the log: it may hold another caller's input.
             message = f"the {self._service.name} hit a {type(raised).__name__}; see its log"
             error = OnbriefError(Reason.INTERNAL, message)
-        if error.reason in (Reason.INTERNAL, Reason.UNREACHABLE):
+        if spent := LEDGER.get().spent:
+            error.usage = CallUsage(**spent)
+        if error.reason.policy is Policy.RETRY:
             self.suspicion.set()
+        elif error.usage is None:
+            error.usage = CallUsage()
         return error
 
 
