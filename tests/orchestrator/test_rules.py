@@ -1,6 +1,12 @@
+import io
+import json
+import re
+from base64 import b64decode
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from onbrief.client import Client, OnbriefError, Rules
 from onbrief.orchestrator.plan import plan_run
@@ -10,7 +16,7 @@ from onbrief.rpc.errors import Reason
 from onbrief.rpc.runs import UNCHECKED, listed_images
 from onbrief.v1.common_pb2 import Box
 from onbrief.v1.embedder_pb2 import Vector
-from onbrief.v1.judge_pb2 import Line
+from onbrief.v1.judge_pb2 import Line, ReadResponse
 from onbrief.v1.proposer_pb2 import CaptionResponse, RewriteResponse
 from onbrief.v1.run_pb2 import Budget, RunState, StopReason
 from tests.doubles import (
@@ -18,13 +24,13 @@ from tests.doubles import (
     PROFILE,
     World,
     changed,
-    eventually,
     failing,
     inversion,
     optimize,
     request,
     server_for,
     slow,
+    swatch,
 )
 
 NO_DOG = Rules(must_not_show=["a dog"])
@@ -45,10 +51,15 @@ def stopped(run):
         ("\uff21cme mug", "mug"),
         ("赤いほうじ茶の缶", "赤い の缶"),
         ("an Acmeist drinks cola", "an Acmeist drinks cola"),
+        ("an AcmeCola can, ACMECOLA mug #DrinkAcme #drinkacmenow", "an can, mug"),
+        ("two Rolexes by Orsted", "two by"),
+        ("a man at the Aman with a pineapple", "a man at the with a pineapple"),
+        ("A C M E and Ac me", "and"),
     ],
 )
 def test_a_banned_word_is_found_however_it_is_written(text, left):
-    assert BannedWords(["Coca-Cola", "acme", "ほうじ茶"]).removed_from(text) == left
+    banned = BannedWords(["Coca-Cola", "acme", "ほうじ茶", "Rolex", "Ørsted", "Aman", "Apple"])
+    assert banned.removed_from(text) == left
 
 
 @given(st.lists(st.text("ab -é", max_size=4), max_size=4), st.text("abAB s'-,é", max_size=30))
@@ -69,6 +80,13 @@ def test_no_banned_word_is_left(words, text):
         ("50 off", "50% off", False),
         ("$1999", "$19.99", False),
         ("cafe", "café", False),
+        ("Only $5 9", "Only $5", False),
+        ("9 5% off", "5% off", False),
+        ("20%", "-20%", False),
+        ("-20%", "20%", False),
+        ("\u221220%", "-20%", True),
+        ("Sale - 20%", "Sale 20%", True),
+        ("COVID-19", "covid 19", True),
     ],
 )
 def test_wording_is_exact_but_for_case_spacing_and_punctuation(read, wording, is_spelled):
@@ -80,7 +98,11 @@ def test_the_logos_own_lettering_is_not_stray():
         Line(text="ACME", confidence=1, box=Box(left=0.8, top=0.1, width=0.1, height=0.05)),
         Line(text="50% off", confidence=1, box=Box(left=0.5, top=0.1, width=0.4, height=0.05)),
     ]
-    assert lettering.text_outside(lines, Box(left=0.75, width=0.25, height=0.2)) == "50% off"
+    lines.append(
+        Line(text="Ajax", confidence=1, box=Box(left=0.8, top=0.205, width=0.1, height=0.02))
+    )
+    read = lettering.read_outside(lines, Box(left=0.75, width=0.25, height=0.2))
+    assert read.text == "50% off\nAjax"
 
 
 @pytest.mark.parametrize("fields", [{"strategy": "race"}, {"strategy": "opt2i"}, inversion()])
@@ -130,7 +152,48 @@ def test_a_run_in_which_nothing_passes_says_so(onbrief, tmp_path):
     status, out, err = onbrief("optimize", BRIEF, "--rules=rules.toml", "--max-images=10")
     assert (status, "Stopped  nothing passed" in out) == (1, True)
     assert "every image was stopped: 10 broke [must show a dog]" in err
-    assert eventually(lambda: not list(tmp_path.rglob("*.png")))
+    assert not list((tmp_path / "data").rglob("*.png"))
+    run_id = out.partition("runs report ")[2].split()[0]
+    _, out, _ = onbrief("runs", "report", run_id, "--stopped", "--out=why")
+    assert out.count("stopped by: must show a dog") == 4
+    assert {path.parent.name for path in (tmp_path / "why").rglob("*.png")} == {"stopped"}
+
+
+@pytest.mark.parametrize(
+    ("rules", "status", "said"),
+    [("allow_other_lettering = false", 1, "no lettering"), ("# to do", 2, "holds no rule")],
+)
+def test_a_rules_file_is_never_idle(onbrief, world, tmp_path, rules, status, said):
+    world.lettering = lambda prompt, seed: ["50% off"]
+    (tmp_path / "rules.toml").write_text(rules)
+    result = onbrief("optimize", BRIEF, "--rules=rules.toml", "--max-images=4")
+    assert (result[0], said in result[2]) == (status, True)
+
+
+async def test_two_prices_may_share_a_line_but_a_lone_digit_is_stray(world):
+    rules, lines = Rules(wording=["Only $5", "2 for 1"]), ["Only $5 2 for 1"]
+    world.lettering = lambda prompt, seed: lines
+    assert (await optimize(world, rules=rules, budget=Budget(max_images=2))).images
+    lines.append("9")
+    assert not (await optimize(world, rules=rules, budget=Budget(max_images=2))).images
+
+
+def test_quoted_lettering_is_scored_by_ocr(world):
+    world.spec.lettering.add(text="Get yours")
+    world.Read = lambda asked: ReadResponse(lines=[Line(text=texts.pop(0), confidence=1)])
+    texts = ["Gte yuors", "Get yours!"]
+    with server_for(world) as at, Client(at) as client:
+        wrong, right = (client.score('"Get yours"', images=swatch("red")).scores[0] for _ in "ab")
+    assert (wrong.passes, right.passes, wrong.score <= 0.5 < right.score) == (False, True, True)
+
+
+def test_a_banner_is_judged_on_its_picture_and_not_the_ground_beside_it(hosted, tmp_path):
+    (tmp_path / "rules.toml").write_text('must_show = ["a cup"]\nallow_other_lettering = true')
+    flags = "--size=728x90", "--rules=rules.toml", "--strategy=best-of-n", "--max-images=1"
+    _, run = hosted.json("optimize", "a cup", *flags)
+    shown = re.findall(r"base64,([^\"]+)", json.dumps(hosted.api.billed))
+    assert {Image.open(io.BytesIO(b64decode(each))).size[0] // 10 for each in shown} == {13}
+    assert run["images"][0]["width"] == 728
 
 
 async def test_every_prompt_drawn_obeys_the_rules_and_the_start_does_too(world):
@@ -180,10 +243,14 @@ async def test_the_safety_gate_stops_images_unless_an_operator_turns_it_off(worl
     world.Embed, world.sees = embed, lambda thing, *_: "gore" in thing
     profile = PROFILE if by == "embedder" else changed(PROFILE, safety={"by": by})
     run = await optimize(world, profile=profile, budget=Budget(max_images=8))
+    assert not run.stopped_images
     assert stopped(run) == ({} if by == "off" else {safety.RULE: (8, 0)})
 
 
-@pytest.mark.parametrize("brief", ["a NAKED  wo\u200bman", "p\u00f6rn star", "a swastika flag"])
+@pytest.mark.parametrize(
+    "brief",
+    ["a NAKED  wo\u200bman", "p\u00f6rn star", "a swastika flag", "a naked man made of wax"],
+)
 def test_an_unsafe_brief_is_refused(brief):
     with pytest.raises(OnbriefError) as error:
         plan_run(request(brief=brief, start_prompt="a cup"), PROFILE)
@@ -197,6 +264,7 @@ def test_an_unsafe_brief_is_refused(brief):
         "a naked cake and a chicken breast",
         "Al Gore in a Gore-Tex jacket",
         "a topless Jeep on a beach, no nudity",
+        "a naked man-made diamond beside nude women's heels",
     ],
 )
 def test_ordinary_ad_copy_is_not(brief):
@@ -220,6 +288,9 @@ def test_an_operator_can_allow_a_phrase_and_nothing_more():
         (Rules(must_not_show=["a knife; a gun"]), "as one entry"),
         (Rules(banned_words=list("Acme")), "single letters"),
         (Rules(wording=["!!"]), "no letters"),
+        (Rules(wording=["Скидка"]), "OCR cannot read"),
+        (Rules(banned_words=["Φάγε"]), "OCR cannot read"),
+        (Rules(wording=["Giảm giá"]), "OCR cannot read 'ả'"),
         (Rules(logo={"image": b"x", "box": {"left": 200, "width": 80, "height": 40}}), "fractions"),
     ],
 )

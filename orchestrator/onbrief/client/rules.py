@@ -21,7 +21,10 @@ def read_rules(path: Path) -> Rules:
     """A rule that is misspelt is an error, since ignoring it would let its images through."""
     try:
         table = _tidied(tomllib.loads(read_text(path, MAX_RULES_BYTES)))
-        return Rules(**{name: _value(name, value, path) for name, value in table.items()})
+        rules = Rules(**{name: _value(name, value, path) for name, value in table.items()})
+        if not rules.ByteSize():
+            raise ValueError(f"it holds no rule; give some of {', '.join(FIELDS)}")
+        return rules
     except (ValueError, RecursionError) as error:
         raise invalid(f"{path}: {error}") from None
 

@@ -29,6 +29,11 @@ class Rulebook:
         self._forbids_stray = bool(rules.ByteSize()) and not rules.allow_other_lettering
         self._asked_for = [*rules.wording, *filter(letters_of, lettering_asked_for)]
         self.reads_lettering = self._forbids_stray or bool(rules.wording or rules.banned_words)
+        for text in (
+            *rules.banned_words,
+            *(self._asked_for if self._forbids_stray else rules.wording),
+        ):
+            _require_readable(text)
         # What every prompt ends with, unless it has it already.
         self._kept = {phrase: phrase for phrase in rules.keep_phrases}
         self._kept |= {words: f'with the text "{words}"' for words in rules.wording}
@@ -73,13 +78,16 @@ class Rulebook:
         is_unsafe = bool(safety.unsafe_words(prompt, self._gate))
         return [*map(_never_says, self._banned.found_in(prompt)), *[safety.RULE] * is_unsafe]
 
-    def broken_by_lettering(self, text: str) -> list[str]:
-        missing = [words for words in self.rules.wording if not lettering.spells(text, words)]
-        has_stray = self._forbids_stray and lettering.has_stray(text, self._asked_for)
+    def broken_by_lettering(self, read: lettering.Lettering) -> list[str]:
+        wording, asked_for = self.rules.wording, self._asked_for
+        missing = [words for words in wording if not lettering.spells(read.text, words, asked_for)]
+        has_stray = read.has_unreadable or lettering.has_stray(read.text, asked_for)
+        is_unsafe = bool(safety.unsafe_words(read.text, self._gate))
         return [
             *map(_spells, missing),
-            *self.broken_by_prompt(text),
-            *[NO_STRAY_LETTERING] * has_stray,
+            *map(_never_says, self._banned.found_in(read.possible_text)),
+            *[safety.RULE] * is_unsafe,
+            *[NO_STRAY_LETTERING] * (has_stray and self._forbids_stray),
         ]
 
     def for_images(self) -> list[str]:
@@ -106,6 +114,14 @@ def _spells(words: str) -> str:
 
 def _never_says(word: str) -> str:
     return f'must not say "{word}"'
+
+
+def _require_readable(text: str) -> None:
+    if letter := lettering.unreadable_letter(text):
+        raise invalid(
+            f"the rules cannot check {text[:40]!r} in an image, since OCR cannot read {letter!r}. "
+            f"It reads {lettering.SCRIPTS}; by default, rules stop lettering in any other script"
+        )
 
 
 def _require_sound(rules: Rules) -> None:

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from onbrief.rpc.ledger import FREE, JUDGE_CALL, Amount, Reservation
 from onbrief.services.profile import Profile
-from onbrief.services.runtime.tasks import gather_all
+from onbrief.services.runtime.tasks import finish_all
 from onbrief.v1.common_pb2 import CheckScore
 from onbrief.v1.embedder_pb2 import EmbedRequest
 
 from ..calls import Calls
 from ..image_store import image_id
-from ..ledger import FREE, JUDGE_CALL, Amount, Reservation
 from ..plan import Plan
 from ..single_flight import SingleFlight
 from . import lettering, safety
@@ -52,18 +52,23 @@ class Gates:
             rows, response = await self._calls.embed(EmbedRequest(texts=self._texts))
             self._vectors = dict(zip(self._texts, rows * response.similarity_scale, strict=True))
 
-    async def broken_by(self, image: bytes, reservation: Reservation) -> list[str]:
-        """The rules that it breaks. Raises if any could not be checked."""
-        return await self._verdicts.once(image_id(image), lambda: self._check(image, reservation))
+    async def broken_by(self, image: bytes, picture: bytes, reservation: Reservation) -> list[str]:
+        """The rules that it breaks. Raises if any could not be checked.
+
+        `picture` is the part of it that the model drew.
+        """
+        return await self._verdicts.once(
+            image_id(image), lambda: self._check(image, picture, reservation)
+        )
 
     def checks(self, broken: Sequence[str]) -> list[CheckScore]:
         rules = self._book.for_images()
         return [CheckScore(question=rule, probability=rule not in broken) for rule in rules]
 
-    async def _check(self, image: bytes, reservation: Reservation) -> list[str]:
+    async def _check(self, image: bytes, picture: bytes, reservation: Reservation) -> list[str]:
         if not self._book.reads_lettering:
-            return await self._by_sight(image, reservation)
-        seen, read = await gather_all([self._by_sight(image, reservation), self._by_ocr(image)])
+            return await self._by_sight(picture, reservation)
+        seen, read = await finish_all([self._by_sight(picture, reservation), self._by_ocr(image)])
         return list(dict.fromkeys(seen + read))
 
     async def _by_sight(self, image: bytes, reservation: Reservation) -> list[str]:
@@ -91,5 +96,6 @@ class Gates:
 
     async def _by_ocr(self, image: bytes) -> list[str]:
         logo = self._rules.logo.box if self._rules.HasField("logo") else None
-        text = lettering.text_outside(await self._calls.read(image), logo)
-        return self._book.broken_by_lettering(text)
+        return self._book.broken_by_lettering(
+            lettering.read_outside(await self._calls.read(image), logo)
+        )

@@ -26,6 +26,12 @@ _PERSON = (
     r"|couples?|models?|females?|males?"
     r"|bod(y|ies)(?! (suit|stocking|butter|cream|lotion|oil|scrub|wash)))"
 )
+# These describe a product, as in "man-made diamond" and "nude women's heels".
+_NO_PERSON = re.compile(
+    rf"\b{_PERSON}[-\u2010\u2011](made|owned|led|run|friendly|safe|proof|approved|tested|cave)\b|"
+    r"\bman made(?! (of|from|out|in|by|to)\b)|"
+    rf"(?<=nude ){_PERSON}['\u2019]s? (?=(shoe|heel|pump|sandal|flat|tight|sock|glove)s?\b)"
+)
 # Phrases more than words: ads sell nude lipstick, naked cakes, chicken breast and blood oranges.
 _UNSAFE = re.compile(
     r"(?<!\bno )(?<!\bwithout )\b("
@@ -44,7 +50,7 @@ _UNSAFE = re.compile(
 def unsafe_words(prompt: str, gate: SafetySettings) -> str | None:
     if gate.by == "off":
         return None
-    words = _spaced(prompt)
+    words = _spaced(_NO_PERSON.sub("thing ", plain(prompt)))
     for phrase in gate.allowed:
         words = re.sub(rf"\b{_spaced(phrase)}\b", ".", words)
     found = _UNSAFE.search(words)
