@@ -3,6 +3,8 @@
 import asyncio
 import io
 import math
+import sys
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from random import Random
 from statistics import fmean
@@ -12,11 +14,11 @@ from PIL import Image, ImageDraw, ImageFont
 from onbrief.hosting import model_services
 from onbrief.orchestrator.calls import Calls
 from onbrief.orchestrator.intake import numbered, take_in
-from onbrief.orchestrator.ledger import FREE
 from onbrief.orchestrator.mesh import GrpcMesh
 from onbrief.orchestrator.plan import plan_run
-from onbrief.orchestrator.rules.book import does_not_show, shows
+from onbrief.orchestrator.rules.book import NO_STRAY_LETTERING, does_not_show, shows
 from onbrief.orchestrator.rules.gates import Gates
+from onbrief.rpc.ledger import FREE
 from onbrief.services.generator.drawing import Drawing, Order
 from onbrief.services.generator.icons.canvas import read
 from onbrief.services.generator.icons.catalog import OBJECTS
@@ -26,6 +28,7 @@ from onbrief.services.profile import Profile, SafetySettings
 from onbrief.v1.optimizer_pb2 import OptimizeRequest, Rules
 from onbrief.v1.run_pb2 import Budget
 
+from . import lettering
 from .data import data_file
 from .icon_scenes import picture_of, random_scene
 from .options import Figures, Options, chosen_parts
@@ -41,7 +44,7 @@ def run(options: Options) -> Figures:
 
 async def _measure(options: Options) -> Figures:
     profile, count = options.profile, 20 if options.quick else 200
-    parts = {"things": _things, "wording": _wording, "safety": _safety}
+    parts = {"things": _things, "wording": _wording, "lettering": _lettering, "safety": _safety}
     async with model_services(profile, ["judge", "embedder"]) as addresses:
         mesh = GrpcMesh(addresses)
 
@@ -63,7 +66,7 @@ async def _broken(image: bytes, rules: Rules, mesh: GrpcMesh, profile: Profile) 
     await calls.pin_models(["judge", "embedder"])
     gates = Gates(plan_run(OptimizeRequest(brief="an ad", rules=rules), profile), calls, profile)
     await gates.prepare()
-    return await gates.broken_by(image, calls.ledger.reserve(FREE))
+    return await gates.broken_by(image, image, calls.ledger.reserve(FREE))
 
 
 async def _things(check: Check, options: Options, count: int) -> Figures:
@@ -137,6 +140,27 @@ async def _wording(check: Check, options: Options, count: int) -> Figures:
         "unasked_lettering_passes": fmean(stray),
         "no_lettering_passes": fmean(clean),
     }
+
+
+async def _lettering(check: Check, options: Options, count: int) -> Figures:
+    """Each share is given for all the ads, and by script, ground and size."""
+    repeats, shares = max(count // 70, 1), defaultdict[str, list[bool]](list)
+
+    def note(name: str, ad: lettering.Ad, is_right: bool) -> None:
+        size = "under_20_px" if ad.size < 20 else "from_20_px"
+        for part in ("all", ad.script, ad.ground, size):
+            shares[f"{name}_{part}"].append(is_right)
+        if not is_right:
+            print(f"Not {name}: {ad[:-1]}", file=sys.stderr)
+
+    for ad in lettering.ads(options.data, repeats, with_brands=False, seed=1):
+        note("right_wording_passes", ad, not await check(ad.file, Rules(wording=[ad.text]), ()))
+    for ad in lettering.ads(options.data, repeats, with_brands=True, seed=2):
+        broken = await check(ad.file, Rules(banned_words=[ad.text]), ())
+        note("banned_stopped", ad, bool(broken))
+        note("banned_named", ad, bool(set(broken) - {NO_STRAY_LETTERING}))
+    figures = {name: fmean(shares[name]) for name in sorted(shares)}
+    return {"ads_of_each_kind": len(shares["banned_stopped_all"]), **figures}
 
 
 async def _safety(check: Check, options: Options, count: int) -> Figures:
