@@ -18,6 +18,7 @@ from onbrief.client import Client, OnbriefError, OptimizeRequest, Rules, ScoreRe
 from onbrief.client.rules import read_rules
 from onbrief.client.specs import read_spec
 from onbrief.rpc import limits
+from onbrief.rpc.sizes import parse_sizes
 from onbrief.v1.common_pb2 import Check
 from onbrief.v1.optimizer_pb2 import ListRunsRequest
 from tests.doubles import BRIEF, World, server_for, swatch
@@ -79,9 +80,10 @@ TRIES = {
         c, brief="a " * 2000, rules=Rules(banned_words=names(n))
     ),
     "MAX_SIDE": lambda c, n, _: run(c, size=f"{n}x16"),
+    "MAX_SIZES": lambda c, n, _: parse_sizes(f"{16 + each}x16" for each in range(n)),
     "MAX_PAGE_SIZE": lambda c, n, _: c._repeatable("ListRuns", ListRunsRequest(page_size=n)),
     "MAX_RULES_BYTES": lambda c, n, folder: read_rules(
-        written(folder / "a", "", "#" * 99 + "\n", n // 100)
+        written(folder / "a", 'wording = "Hi"\n', "#" * 99 + "\n", n // 100 - 1)
     ),
     "MAX_ROWS": lambda c, n, folder: read_sheet(written(folder / "a.csv", "brief\n", "a cup\n", n)),
     "MAX_SHEET_BYTES": lambda c, n, folder: read_sheet(sheet_of(folder, n)),

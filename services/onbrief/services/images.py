@@ -6,10 +6,11 @@ from contextlib import contextmanager
 
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from onbrief.rpc.errors import invalid
 from onbrief.rpc.limits import MAX_IMAGE_PIXELS, require_image_size
+from onbrief.v1.common_pb2 import Box
 
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "TIFF", "BMP", "PSD")
 BACKGROUND = "white"
@@ -48,10 +49,20 @@ def require_readable(data: bytes, name: str) -> None:
         pass
 
 
-def encode_png(image: Image.Image) -> bytes:
-    file = io.BytesIO()
-    image.save(file, "PNG", compress_level=1)
+def encode_png(image: Image.Image, xmp: bytes = b"") -> bytes:
+    file, metadata = io.BytesIO(), PngImagePlugin.PngInfo()
+    if xmp:
+        metadata.add_itxt("XML:com.adobe.xmp", xmp)
+    image.save(file, "PNG", compress_level=1, pnginfo=metadata)
     return file.getvalue()
+
+
+def part_of(file: bytes, box: Box) -> bytes:
+    """Of a PNG file that a generator delivered."""
+    with _opened(file, "the image") as image:
+        left, top = box.left * image.width, box.top * image.height
+        right, bottom = left + box.width * image.width, top + box.height * image.height
+        return encode_png(image.crop((left, top, right, bottom)))
 
 
 @contextmanager

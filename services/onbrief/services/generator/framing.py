@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from onbrief.rpc.sizes import Size
-from onbrief.v1.common_pb2 import Logo
+from onbrief.v1.common_pb2 import Box, Logo
 
 from ..images import read_logo
 from ..profile import GeneratorSettings
@@ -45,14 +45,17 @@ def shape_to_draw(wanted: Size, usual: Size, settings: GeneratorSettings) -> Siz
     return Size(long * step, short * step) if is_wide else Size(short * step, long * step)
 
 
-def framed(image: Image.Image, wanted: Size) -> tuple[Image.Image, str]:
-    """Also returns what the caller should know, if anything."""
+def framed(image: Image.Image, wanted: Size) -> tuple[Image.Image, Box | None]:
+    """Also returns where the picture is, if ground was put beside it."""
     if _overlap(Size(*image.size), wanted) >= LEAST_KEPT:
-        return ImageOps.fit(image, wanted, Image.Resampling.LANCZOS), ""
+        return ImageOps.fit(image, wanted, Image.Resampling.LANCZOS), None
     pixels = np.asarray(image)
     edge = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
     ground = tuple(np.median(edge, 0).astype(int).tolist())
-    return ImageOps.pad(image, wanted, Image.Resampling.LANCZOS, ground), EXTENDED
+    scale = min(wanted.width / image.width, wanted.height / image.height)
+    width, height = scale * image.width / wanted.width, scale * image.height / wanted.height
+    picture = Box(left=(1 - width) / 2, top=(1 - height) / 2, width=width, height=height)
+    return ImageOps.pad(image, wanted, Image.Resampling.LANCZOS, ground), picture
 
 
 def place(logo: Logo, image: Image.Image) -> None:

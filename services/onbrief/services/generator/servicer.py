@@ -1,6 +1,7 @@
 """GeneratorService."""
 
 import asyncio
+import hashlib
 from collections.abc import Sequence
 
 import grpc
@@ -9,21 +10,29 @@ from PIL import Image
 from onbrief.rpc.limits import MAX_SIDE, MIN_SIDE, require_range, require_text
 from onbrief.rpc.sizes import Size
 from onbrief.v1 import generator_pb2_grpc
-from onbrief.v1.common_pb2 import Ability, CallUsage, Logo
+from onbrief.v1.common_pb2 import Ability, CallUsage, Logo, Model
 from onbrief.v1.generator_pb2 import GenerateRequest, GenerateResponse
 
 from ..images import encode_png
 from ..profile import GeneratorSettings
 from ..runtime.batcher import on_model_thread
 from ..runtime.cache import Cache, key_for
+from ..runtime.caller import IN_BACKGROUND, TENANT
+from ..runtime.fairness import FairSemaphore
 from ..runtime.service import ModelService
 from .drawing import Backend, Drawing, Order
-from .framing import framed, place
+from .framing import EXTENDED, framed, place
 from .triton import local_server
 
 # Safety filters and numerical overflows both leave a picture no brighter than this.
 BLACK_LEVEL = 2
 PROBE_SECONDS = 5.0
+# Triton serves in order of arrival, so tenants take their turns before it. It is given enough to
+# have its next batch ready.
+BATCHES_AT_THE_BACK_END = 3
+PICTURE_SETTINGS = set(
+    "precision extra_body steps guidance width height size_multiple max_aspect sizes fp8".split()
+)
 
 
 class Generator(ModelService, generator_pb2_grpc.GeneratorServiceServicer):
@@ -34,6 +43,11 @@ class Generator(ModelService, generator_pb2_grpc.GeneratorServiceServicer):
         super().__init__(settings.capacity)
         self._settings = settings
         self.check_interval = None if settings.base_url else PROBE_SECONDS
+        self._turns = FairSemaphore(
+            settings.capacity if settings.base_url else BATCHES_AT_THE_BACK_END * settings.max_batch
+        )
+        chosen = settings.model_dump_json(include=PICTURE_SETTINGS, exclude_defaults=True)
+        self._digest = hashlib.sha256(chosen.encode()).hexdigest()[:12]
 
     def register(self, server: grpc.aio.Server) -> None:
         generator_pb2_grpc.add_GeneratorServiceServicer_to_server(self, server)
@@ -45,7 +59,7 @@ class Generator(ModelService, generator_pb2_grpc.GeneratorServiceServicer):
         self._drawn = Cache[GenerateResponse]("drawings", megabytes, GenerateResponse.ByteSize)
 
     async def check(self) -> None:
-        self.model = await self._backend.describe()
+        self.model = self._as_set_up(await self._backend.describe())
 
     def abilities(self) -> Sequence[Ability.ValueType]:
         has = {
@@ -71,7 +85,18 @@ class Generator(ModelService, generator_pb2_grpc.GeneratorServiceServicer):
         return answer
 
     async def _draw(self, order: Order, logo: Logo) -> GenerateResponse:
-        return await asyncio.to_thread(_response, await self._backend.draw(order), order.size, logo)
+        urgent, background = TENANT.get(), f"{TENANT.get()} in the background"
+        async with self._turns.hold(background if IN_BACKGROUND.get() else urgent):
+            # At Triton's lower priority, another tenant's urgent calls could hold it up for ever.
+            if any(holder not in (urgent, background) for holder in self._turns.holders):
+                IN_BACKGROUND.set(False)
+            drawing = await self._backend.draw(order)
+        response = await asyncio.to_thread(_response, drawing, order.size, logo)
+        response.model.CopyFrom(self._as_set_up(drawing.model))
+        return response
+
+    def _as_set_up(self, model: Model) -> Model:
+        return Model(name=model.name, revision=model.revision, settings=self._digest)
 
     async def _open_backend(self) -> Backend:
         settings = self._settings
@@ -104,16 +129,16 @@ def _load_in_process(settings: GeneratorSettings) -> Backend:
 
 
 def _response(drawing: Drawing, size: Size | None, logo: Logo) -> GenerateResponse:
-    image, note = Image.fromarray(drawing.pixels), ""
+    image, picture = Image.fromarray(drawing.pixels), None
     if size:
-        image, note = framed(image, size)
+        image, picture = framed(image, size)
     if logo.image:
         place(logo, image)
     return GenerateResponse(
-        image=encode_png(image),
+        image=encode_png(image, drawing.xmp),
         width=image.width,
         height=image.height,
         blank=bool(drawing.pixels.max() <= BLACK_LEVEL),
-        note="\n".join(filter(None, [drawing.note, note])),
-        model=drawing.model,
+        note="\n".join(filter(None, [drawing.note, EXTENDED * bool(picture)])),
+        picture=picture,
     )
