@@ -254,3 +254,19 @@ async def test_a_check_is_about_the_right_thing(brief, wanted, unwanted):
     checks = "\n".join(await outline(brief))
     assert wanted in checks
     assert not unwanted or unwanted not in checks
+
+
+@pytest.mark.parametrize(
+    ("more", "ruled_out"),
+    [
+        ("20% off for students.", []),
+        ("Free delivery for new members.", []),
+        ("Keep it bright, nothing too corporate.", []),
+        ("Steer clear of alcohol.", ["alcohol"]),
+        ("No hands.", ["hands"]),
+    ],
+)
+async def test_sales_talk_adds_no_thing_and_a_ruling_is_no_sales_talk(more, ruled_out):
+    spec = await read(f"A blue cup. {more}")
+    assert [thing.name for thing in spec.things] == ["cup"]
+    assert [each.text for each in spec.exclusions] == ruled_out

@@ -1,8 +1,10 @@
 """How new prompts are asked for, and which of those written are worth drawing."""
 
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Collection, Iterable
 
+from onbrief.english.quotes import QUOTATION
 from onbrief.rpc.limits import MAX_TEXT_CHARACTERS
 
 from ..chat.base import Reply
@@ -17,11 +19,16 @@ def listed_in(reply: Reply) -> list[str]:
     return [" ".join(prompt.split()) for prompts in lists for prompt in prompts]
 
 
-def fresh(prompts: Iterable[str | None], known: Iterable[str]) -> list[str]:
-    """Those that differ from what is known, and from one another, by more than punctuation."""
+def fresh(prompts: Iterable[str | None], known: Collection[str]) -> list[str]:
+    """Those that differ from what is known, and from one another, by more than punctuation.
+
+    Some models slip into the language that they know best, so a new script is not taken either.
+    """
     gists, kept = {"", *map(_gist, known)}, []
-    for prompt in prompts:
-        if prompt and len(prompt) <= MAX_TEXT_CHARACTERS and _gist(prompt) not in gists:
+    scripts = {"LATIN"}.union(*map(_scripts, known))
+    for prompt in filter(None, prompts):
+        is_usable = len(prompt) <= MAX_TEXT_CHARACTERS and _scripts(prompt) <= scripts
+        if is_usable and _gist(prompt) not in gists:
             gists.add(_gist(prompt))
             kept.append(prompt)
     return kept
@@ -34,6 +41,12 @@ def with_slogan(prompt: str, slogan: str) -> str | None:
     letters = r"\s+".join(map(re.escape, slogan[1:-1].split()))
     found = re.search(rf"""["“'‘]?(?<!\w){letters}(?!\w)["”'’]?""", prompt, re.I)  # noqa: RUF001
     return found and prompt[: found.start()] + slogan + prompt[found.end() :]
+
+
+def _scripts(prompt: str) -> set[str]:
+    """Quoted lettering may be in any script, unless it is all that there is."""
+    prose = unicodedata.normalize("NFKC", QUOTATION.sub("", prompt).strip(" .") or prompt)
+    return {unicodedata.name(c, "?").split()[0] for c in prose if c.isalpha()}
 
 
 def _gist(prompt: str) -> str:

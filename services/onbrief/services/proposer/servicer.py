@@ -19,7 +19,7 @@ from ..profile import ProposerSettings
 from ..runtime.batcher import on_model_thread
 from ..runtime.cache import Cache, key_for
 from ..runtime.service import ModelService
-from ..runtime.tasks import gather_all
+from ..runtime.tasks import finish_all
 from . import detection, rewrite
 from .inversion import Inversion
 from .lettering import Lettering
@@ -116,7 +116,7 @@ class Proposer(ModelService, proposer_pb2_grpc.ProposerServiceServicer):
         limits.require_reference_count(request.references)
         [reference] = await self._pictures.read(request.references[:1])
         regions = await asyncio.to_thread(separate_objects, reference.image)
-        replies = await gather_all(
+        replies = await finish_all(
             self._ask(self._vision, detection.naming(reference, number, region), request.quote_only)
             for number, region in enumerate(regions)
         )

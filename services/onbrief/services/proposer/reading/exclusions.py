@@ -45,8 +45,10 @@ _FILLER = re.compile(r"(?i)^(?:(?:any|the|all|more|an?) )+| (?:at all|whatsoever
 _CLAIM = re.compile(
     r"(?i)\b(?:added|artificial|sugar|gluten|dairy|fat|preservatives?|additives|calories|fees?|"
     r"contracts?|commitments?|hassle|catch|strings|purchase|interest|compromises?|limits?|worries|"
-    r"cruelty|stress|risk|tax|duty|hands|caffeine|alcohol|guilt|minimum|excuses|required|needed)\b"
+    r"cruelty|stress|risk|tax|duty|caffeine|guilt|minimum|excuses|required|needed|^too)\b"
 )
+# These can be seen, and are claims only as in "hands-free".
+_CLAIM_IF_FREE = ("hands", "alcohol")
 # The last words of a sentence's frame, such as "we" in "we don't want".
 _LEAD_IN = re.compile(r"(?i)(?:\b(?:with|and|but|please|we|i|there|is|are|absolutely|also) )+$")
 
@@ -67,7 +69,8 @@ def take_exclusions(sentence: Sentence, spec: Spec) -> Sentence:
         end = len(sentence.text[:end] + sentence.text[end:].split(",")[0]) if start == 0 else end
         sentence = _exclude(items, sentence, start, end, spec)
     while match := _FREE_OF.search(sentence.text):
-        sentence = _exclude([match[1]], sentence, match.start(), match.end(), spec)
+        items = [match[1]] * (match[1].lower() not in _CLAIM_IF_FREE)
+        sentence = _exclude(items, sentence, match.start(), match.end(), spec)
     while match := _DENIAL.search(sentence.text):
         sentence = _deny(match, sentence, spec)
     return sentence

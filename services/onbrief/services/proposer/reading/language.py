@@ -6,10 +6,9 @@ from statistics import fmean
 
 from lingua import Language, LanguageDetector, LanguageDetectorBuilder
 
-from onbrief.english import ARTICLES, FUNCTION_WORDS
+from onbrief.english import ARTICLES
+from onbrief.english.dictionary import is_in_dictionary
 from onbrief.english.quotes import QUOTATION
-
-from .phrases import is_in_dictionary
 
 ENGLISH = "en"
 # A text with this share of English words needs no detector.
@@ -49,7 +48,7 @@ def _share_of_english(text: str) -> float:
         return 1
     # A capital may mark a brand's name, which is in no language.
     common = [word for word in words if word.islower()] or [word.lower() for word in words]
-    return fmean(word in FUNCTION_WORDS or is_in_dictionary(word) for word in common)
+    return fmean(map(is_in_dictionary, common))
 
 
 @cache

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 
 from onbrief import english
+from onbrief.english.dictionary import is_in_dictionary
 from onbrief.v1.spec_pb2 import Spec
 
 from .assembly import is_setting
-from .phrases import is_in_dictionary
 from .scene import Mention, ParsedSentence, Statement
 
 # A model's sense of what is a physical thing is better than its scale. So it is also asked about

@@ -8,6 +8,7 @@ from itertools import groupby
 from lemminflect import getAllLemmas
 
 from onbrief import english
+from onbrief.english.dictionary import is_in_dictionary
 
 from .sentences import Sentence
 
@@ -64,10 +65,6 @@ def phrases_in(words: Sequence[Word]) -> Iterator[range]:
 def possible_tags(words: Sequence[Word]) -> dict[int, list[str]]:
     """For each content word, by its position. The model chooses where there are several."""
     return {index: _tags(words, index, phrase) for phrase in phrases_in(words) for index in phrase}
-
-
-def is_in_dictionary(word: str) -> bool:
-    return bool(getAllLemmas(word.lower()))
 
 
 def _tags(words: Sequence[Word], index: int, phrase: range) -> list[str]:

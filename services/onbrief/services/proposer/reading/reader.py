@@ -9,7 +9,7 @@ from onbrief.v1.spec_pb2 import Spec
 
 from ...chat.base import ChatModel, Conversation, Poll
 from ...chat.replies import read_object
-from ...runtime.tasks import gather_all
+from ...runtime.tasks import finish_all
 from . import marketing, questions
 from .assembly import SpecBuilder, is_setting
 from .language import ENGLISH, language_of
@@ -76,8 +76,8 @@ class BriefReader:
             for mention in each.mentions:
                 if mention not in settings:
                     builder.add_thing(mention)
-        for each, own in zip(parsed, await self._subjects(parsed, statements), strict=True):
-            for statement, subject in own:
+        for each, said in zip(parsed, await self._subjects(parsed, statements), strict=True):
+            for statement, subject in said:
                 builder.add_statement(statement, subject)
                 for other in _sharing(statement, subject, each):
                     builder.add_statement(statement, other)
@@ -123,7 +123,7 @@ class BriefReader:
     async def _ask(self, conversations: Sequence[Conversation]) -> list[dict[str, Any]]:
         answers: list[dict[str, Any]] = []
         for first in range(0, len(conversations), _WIDTH):
-            answers += await gather_all(map(self._ask_one, conversations[first : first + _WIDTH]))
+            answers += await finish_all(map(self._ask_one, conversations[first : first + _WIDTH]))
         return answers
 
     async def _ask_one(self, conversation: Conversation) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from .sentences import COPY_ROLES, QUOTE, Sentence
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)[a-z]*\.? \d+\w*"
 _DAY = rf"(?:{_MONTH}|\d+\w* \w+|\w+day|midnight|tomorrow|eod|(?:this|next) week(?:end)?)"
 _MONEY = r"(?:[$€£¥]\s?\d[\d,.]*k?|\d[\d,.]* ?(?:[$€£]|usd|eur|dollars|euros))"
+_FOR_WHOM = r"(?: for (?!an? |the |our )\w+(?: (?!and |with |on )\w+){0,2})?"
 _AD = r"(?:ads?|adverts?|advertisements?|banners?|creatives?|posts?|visuals?|commercials?)"
 _SHOWING = (
     r"(?:(?:that|which) )?(?:should |must |to )?(?:for|of|about|with|(?:show|showcas|featur|promot|"
@@ -41,10 +42,16 @@ _CUES = [
     ("format", r"(?:\b(?:of|in|at) )?(?:\bsize )?\b\d{2,4} ?[x×] ?\d{2,4}(?: ?px| pixels)?"),  # noqa: RUF001
     ("format", r"\b(?:on|for) (?:our )?(?:social(?: media)?|instagram|facebook|tiktok|linkedin)\b"),
     ("format", r"(?:[-|] )?\bstock (?:photo|image|vector|illustration)\b(?! of).*"),
-    ("offer", r"(?:\b(?:up to|get|save|an?) )*\b\d+ ?% (?:off|discount)(?: offer)?"),
+    ("offer", rf"(?:\b(?:up to|get|save|an?) )*\b\d+ ?% (?:off|discount)(?: offer)?{_FOR_WHOM}"),
     ("offer", r"\bbuy (?:\d+|one|two),? get \w+(?: free)?|\bbogo\b|\b(?:use|promo) code \w+"),
-    ("offer", rf"\bfree (?:shipping|delivery|returns|trial)(?: \w+)*?(?: over {_MONEY})?"),
-    ("offer", rf"(?:\b(?:now|only|just|from|for|at|over|save|costs?|\d+) )*{_MONEY}(?: off)?"),
+    (
+        "offer",
+        rf"\bfree (?:shipping|delivery|returns|trial)(?: \w+)*?(?: over {_MONEY})?{_FOR_WHOM}",
+    ),
+    (
+        "offer",
+        rf"(?:\b(?:now|only|just|from|for|at|over|save|costs?|\d+) )*{_MONEY}(?: off{_FOR_WHOM})?",
+    ),
     ("offer", rf"\b(?:through|thru|until|till|ends|expires) {_DAY}|\blimited[- ]time\b"),
     ("format", r"\bby (?:(?:mon|tues|wednes|thurs|fri|satur|sun)day|tomorrow|eod|next week)\b"),
     (
@@ -87,7 +94,7 @@ _MEDIUM = re.compile(
     r"drawing|illustration|sketch|render(?:ing)?|shot|close-?up)) (?:of|showing|shows) "
 )
 _STYLE = re.compile(
-    r"(?i)\b(?:it )?(?:should|must|needs to) (?:feel|look) (?P<feel>.+)|"
+    r"(?i)\b(?:it )?(?:(?:should|must|needs to) (?:feel|look)|keep it) (?P<feel>.+)|"
     r"(?:^|(?<=, ))think (?P<like>[^,]+)|"
     r"(?P<manner>\bin (?:the style of [^,]+|an? (?:[\w-]+ ){1,3}style))|"
     r"(?<=, )(?P<tag>(?:[\w-]+ ){0,2}(?:style|lighting|[48]k|hd|detailed|(?:photo)?realistic|"
