@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from openpyxl import Workbook
 
 from onbrief.campaign import numbers
+from onbrief.campaign.headings import COLUMNS
 from onbrief.campaign.rows import rows_of
-from onbrief.campaign.sheets import COLUMNS, read_sheet
+from onbrief.campaign.sheets import read_sheet
 from onbrief.rpc.errors import OnbriefError
 from onbrief.v1.optimizer_pb2 import OptimizeRequest
 from tests.doubles import swatch
@@ -111,8 +112,8 @@ def test_a_row_whose_id_is_total_is_no_footer(read, brief):
     assert [row.brief for row in read("a.csv", f"id,brief\nTotal,{brief}")] == [brief]
 
 
-def test_a_hidden_row_and_a_date_for_a_deadline_are_named(read):
-    book = workbook(["brief", "deadline"], ["a"], [], ["b", datetime(2030, 1, 1)], ["Total"])
+def test_a_hidden_row_and_a_date_among_deadlines_are_named(read):
+    book = workbook(["brief", "deadline"], ["a"], [], ["b", datetime(2030, 1, 1)], ["Total", "2m"])
     book.active.row_dimensions.group(2, 3, hidden=True)
     hidden, dated, brand = read("a.xlsx", book)
     assert ("is hidden" in hidden.problem, "is a date" in dated.problem) == (True, True)

@@ -1,18 +1,16 @@
-"""Reads a CSV, TSV or XLSX file as rows of cells, in each way that it might be meant."""
+"""Reads a CSV or TSV file as rows of cells, in each way that it might be meant."""
 
 import csv
 import io
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onbrief.client.text import read_bytes, read_text
+from onbrief.client.text import read_text
 from onbrief.rpc.errors import invalid
 from onbrief.rpc.limits import MAX_ROWS, MAX_SHEET_BYTES
 
 SEPARATORS = ",;\t|"
-MOST_CELLS = 50 * MAX_ROWS
 # Empty rows between full ones are common.
 MOST_LINES = 3 * MAX_ROWS
 
@@ -57,43 +55,3 @@ def _records(text: str, separator: str, path: Path) -> Iterator[list[Any]]:
 
 def too_many_rows(path: Path) -> Exception:
     return invalid(f"{path} has more than {MAX_ROWS:,} rows; split it")
-
-
-def workbook_grids(path: Path) -> Iterator[Grid]:
-    from openpyxl import load_workbook
-
-    data = io.BytesIO(read_bytes(path, MAX_SHEET_BYTES))
-    try:
-        with zipfile.ZipFile(data) as archive:
-            size = sum(each.file_size for each in archive.infolist() if ".xml" in each.filename)
-        books = size <= MAX_SHEET_BYTES and [
-            load_workbook(data, data_only=o) for o in (True, False)
-        ]
-    except Exception:
-        raise invalid(f"{path} is damaged, locked or not XLSX; save it again") from None
-    if not books:
-        raise invalid(f"{path} holds over {MAX_SHEET_BYTES // 10**6} MB of cells; split it")
-    for values, formulas in zip(*(book.worksheets for book in books), strict=True):
-        if values.sheet_state != "visible":
-            continue
-        if values.max_row > MOST_LINES or values.max_row * values.max_column > MOST_CELLS:
-            raise too_many_rows(path)
-        pairs = zip(values.iter_rows(), formulas.iter_rows(), strict=True)
-        rows = [list(map(_value, *pair)) for pair in pairs]
-        for merged in values.merged_cells.ranges:
-            # A value that spans rows is meant for each. One that spans columns is a heading.
-            for row in rows[merged.min_row : merged.max_row]:
-                row[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
-        for index, row in enumerate(rows):
-            # It may be filtered out for a moment, or put aside for good.
-            if values.row_dimensions[index + 1].hidden and any(row):
-                rows[index] = [Unreadable("it is hidden; show it or delete it")]
-        yield Grid(values.title, rows)
-
-
-def _value(cell: Any, formula: Any) -> Any:
-    if cell.data_type == "e":
-        return Unreadable(f"cell {cell.coordinate} holds the error {cell.value}")
-    if formula.data_type == "f" and cell.value is None and cell.data_type == "n":
-        return Unreadable(f"cell {cell.coordinate} has no result; open the file and save it")
-    return cell.value

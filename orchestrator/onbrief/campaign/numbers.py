@@ -44,14 +44,22 @@ def decimal(cell: Any, has_decimal_points: bool) -> float:
     return number
 
 
-def seconds(cell: Any, has_decimal_points: bool) -> float:
+def cost(cell: Any, has_decimal_points: bool, unit: float = 1) -> float:
+    """`unit` is the heading's."""
+    if unit < 1 and re.search(CURRENCY, str(cell)):
+        raise ValueError(f"{cell!r:.40} is not in cents, as its heading is; give the number alone")
+    return round(decimal(cell, has_decimal_points) * unit, 9)
+
+
+def seconds(cell: Any, has_decimal_points: bool, usual_unit: float = 1) -> float:
+    """`usual_unit` is the heading's, for a cell that names none."""
     if isinstance(cell, timedelta):
         return cell.total_seconds()
     if isinstance(cell, date):
         raise ValueError("this is a date; give how long the row may take, like 20s or 2m")
     text = cell.isoformat() if isinstance(cell, time) else cell
     if not isinstance(text, str):
-        return decimal(text, has_decimal_points)
+        return decimal(text, has_decimal_points) * usual_unit
     if clock := re.fullmatch(r"(\d{1,3}):(\d\d):(\d\d(?:\.\d+)?)", text):
         return 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3])
     unit = re.search(_UNIT_WORDS, text[-20:])
@@ -59,7 +67,7 @@ def seconds(cell: Any, has_decimal_points: bool) -> float:
         number = decimal(text.removesuffix(unit[0]) if unit else text, has_decimal_points)
     except ValueError as error:
         raise ValueError(f"{error}; give a time like 20s or 2m") from None
-    return number * UNITS[unit[unit.lastindex or 0].lower() if unit else ""]
+    return number * (UNITS[unit[unit.lastindex or 0].lower()] if unit else usual_unit)
 
 
 def _bare(cell: Any) -> str:

@@ -1,23 +1,33 @@
-"""Turns each line of a sheet into a request."""
+"""Turns each line of a sheet into a request, or one for each of its sizes."""
 
 import os
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import time, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from onbrief.client.inputs import Options, request_for
+from onbrief.client.inputs import Options, for_size, request_for
 from onbrief.rpc import limits
 from onbrief.rpc.errors import OnbriefError
-from onbrief.v1.optimizer_pb2 import OptimizeRequest
+from onbrief.rpc.sizes import Size, parse_sizes
+from onbrief.v1.optimizer_pb2 import OptimizeRequest, Rules
 
 from . import numbers
+from .headings import Column
 from .sheets import Line, Sheet
 
+RULE_LISTS = ("banned_words", "must_show", "must_not_show")
+# What stands in a cell that has yet to be filled in, or whose formula failed.
+_PLACEHOLDER = re.compile(
+    r"(?i)n/?a|n\.a\.|none|null|nan|undefined|tb[acd]|to ?do|xxx+|[-\u2013\u2014?.\u2026]+|"
+    r"#(n/a|nv|[\w/]+[!?])|(same|(same |see )?(as )?above|ditto)\.?|[\"\u201d\u3003]"
+)
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Row:
     number: int
     id: str
@@ -26,24 +36,59 @@ class Row:
     request: Callable[[], OptimizeRequest]
     # Why it cannot be run. Empty if it can.
     problem: str = ""
+    # The planner's own columns, by heading.
+    carried: Mapping[str, str] = field(default_factory=dict)
+    # How many sizes share its line's budget.
+    sizes: int = 1
 
 
-def rows_of(sheet: Sheet, folder: Path, defaults: OptimizeRequest) -> list[Row]:
-    """A cell overrides `defaults`, but a row's rules add to them. Files are found from `folder`."""
-    rows, first_use = [], dict[str, int]()
+def rows_of(
+    sheet: Sheet, folder: Path, defaults: OptimizeRequest, sizes: Sequence[Size] = ()
+) -> list[Row]:
+    """A cell overrides `defaults` and `sizes`, but rules add up. Files are found from `folder`."""
+    rows, first_use = list[Row](), dict[str, int]()
     for line in sheet.lines:
-        name, brief = (_text(line.cells.get(column, "")) for column in ("id", "brief"))
-        build = partial(_request, line, sheet.has_decimal_points, folder, defaults)
-        problem = line.problem
-        if name and first_use.setdefault(name, line.number) != line.number:
+        if (name := _cell(line, "id")) and first_use.setdefault(name, line.number) != line.number:
             problem = f"row {first_use[name]} has the same id; give each its own"
-        try:
-            if not problem:
-                build()
-        except (OnbriefError, ValueError, OverflowError) as error:
-            problem = str(error).replace("Value out of range", "this number is too large")
-        rows.append(Row(line.number, name, brief, build, problem))
+            line = line._replace(problem=problem)
+        whole = partial(_request, line, sheet.has_decimal_points, folder, defaults)
+        rows += _rows(line, whole, sizes)
     return rows
+
+
+def _rows(line: Line, whole: Callable[[], OptimizeRequest], sizes: Sequence[Size]) -> Iterator[Row]:
+    carried = {c.heading: _text(cell) for c, cell in line.cells.items() if not c.name}
+    row = partial(Row, line.number, _cell(line, "id"), _cell(line, "brief"), carried=carried)
+
+    def sized(size: Size) -> OptimizeRequest:
+        return for_size(whole(), size, len(sizes))
+
+    problem = line.problem
+    try:
+        if not problem:
+            sizes = parse_sizes([_cell(line, "size")]) or sizes
+            _require_an_image_each(whole(), len(sizes))
+    except (OnbriefError, ValueError, OverflowError) as error:
+        problem = str(error).replace("Value out of range", "this number is too large")
+    if problem:
+        yield row(whole, problem)
+    else:
+        yield from [row(partial(sized, size), sizes=len(sizes)) for size in sizes] or [row(whole)]
+
+
+def _require_an_image_each(request: OptimizeRequest, sizes: int) -> None:
+    if 0 < request.budget.max_images < sizes:
+        raise ValueError(f"its {sizes} sizes share max_images, which leaves some with none")
+
+
+def _cell(line: Line, name: str) -> str:
+    cell = next((cell for column, cell in line.cells.items() if column.name == name), "")
+    # A spreadsheet takes the shape "9:16" for a time of day.
+    if name == "size" and isinstance(cell, time):
+        return f"{cell.hour}:{cell.minute}"
+    if name == "size" and isinstance(cell, timedelta):
+        return "{}:{}".format(*divmod(int(cell.total_seconds()) // 60, 60))
+    return ", ".join(map(_text, cell)) if isinstance(cell, list) else _text(cell)
 
 
 def _request(
@@ -52,34 +97,46 @@ def _request(
     options: dict[str, Any] = {}
     for column, cell in line.cells.items():
         try:
-            options[column] = _read(column, cell, has_decimal_points, folder)
+            if column.name and column.name != "size":
+                options[column.name] = _read(column, cell, has_decimal_points, folder)
         except ValueError as error:
-            raise ValueError(f"{column}: {error}") from None
+            raise ValueError(f"{column.name}: {error}") from None
     brief, name = options.pop("brief", ""), options.pop("id", "")
+    lists = {key: options.pop(key) for key in RULE_LISTS if options.get(key) is not None}
     request = request_for(
         defaults, cast(Options, options | {"labels": {"id": name} if name else {}})
     )
     request.brief = brief
+    if any(lists.values()):
+        request.rules.MergeFrom(Rules(**lists))
     if brief or not request.references:
         limits.require_text("the brief", brief, limits.MAX_BRIEF_CHARACTERS)
     limits.require_labels(request.labels)
     return request
 
 
-def _read(column: str, cell: Any, has_decimal_points: bool, folder: Path) -> Any:
-    match column:
+def _read(column: Column, cell: Any, has_decimal_points: bool, folder: Path) -> Any:
+    is_placeholder = isinstance(cell, str) and _PLACEHOLDER.fullmatch(cell)
+    match column.name:
         case "references":
             names = cell if isinstance(cell, list) else _file_names(_text(cell), folder)
             limits.require_reference_count(names)
             return [_path(_text(name), folder) for name in names]
+        case name if name in RULE_LISTS and not (is_placeholder and cell.startswith("#")):
+            entries = cell if isinstance(cell, list) else re.split(r"[,;|\n]", _text(cell))
+            return [] if is_placeholder else list(filter(None, (_text(e).strip() for e in entries)))
         case _ if isinstance(cell, list | dict):
             raise ValueError("give one value")
+        case name if is_placeholder and name != "id":
+            raise ValueError(f"{cell!r} is a placeholder; fill the cell in, or empty it")
         case "rules":
             return _path(_text(cell), folder)
         case "deadline":
-            return numbers.seconds(cell, has_decimal_points)
+            return numbers.seconds(cell, has_decimal_points, column.unit)
         case "max_cost":
-            return numbers.decimal(cell, has_decimal_points)
+            return numbers.cost(cell, has_decimal_points, column.unit)
+        case "max_images" | "max_judge_calls" | "max_llm_tokens" if column.unit != 1:
+            return int(numbers.decimal(cell, has_decimal_points) * column.unit)
         case "max_images" | "max_judge_calls" | "max_llm_tokens" | "variants" | "top" | "seed":
             return numbers.whole_number(cell)
         case "strategy" | "scorer" | "goal":

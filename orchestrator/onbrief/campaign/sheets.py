@@ -1,9 +1,7 @@
-"""Finds the table in a planner's file, whatever surrounds it and however its headings are typed."""
+"""Finds the table in a planner's file, whatever surrounds it."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,51 +9,43 @@ from onbrief.client.text import read_text
 from onbrief.rpc.errors import OnbriefError, invalid
 from onbrief.rpc.limits import MAX_ROWS, MAX_SHEET_BYTES
 
-from .grids import Grid, Unreadable, text_grids, too_many_rows, workbook_grids
-from .numbers import CURRENCY
+from . import footers
+from .grids import Grid, Unreadable, text_grids, too_many_rows
+from .headings import Choices, Column, columns_of, name_of, require_present
+from .workbooks import Workbook
 
-COLUMNS = (
-    "id brief references size deadline max_images max_judge_calls max_llm_tokens max_cost "
-    "variants top rules start_prompt strategy scorer seed goal"
-).split()
-SPELLINGS = {name.replace("_", ""): name for name in COLUMNS} | {
-    "briefs": "brief",
-    "reference": "references",
-    "sizes": "size",
-    "adsize": "size",
-    "prompt": "start_prompt",
-}
-TOTALS = {"total", "totals", "subtotal", "grandtotal", "sum"}
 # A title and some notes may stand above the headings.
 LINES_ABOVE = 50
+MOST_COLUMNS = 500
 
 
 class Line(NamedTuple):
     # As a spreadsheet numbers it.
     number: int
-    # By column. Empty cells are left out.
-    cells: dict[str, Any]
+    # Empty cells are left out.
+    cells: dict[Column, Any]
     problem: str = ""
 
 
 class Sheet(NamedTuple):
     lines: list[Line]
-    # Headings that mean nothing here.
-    ignored: list[str]
+    # The numbers of the totals, notes and other lines that are no rows.
+    left_out: list[int]
     # Whether a point in a number is known to be a decimal point.
     has_decimal_points: bool
 
 
-def read_sheet(path: Path, worksheet: str = "") -> Sheet:
+def read_sheet(path: Path, worksheet: str = "", choices: Choices | None = None) -> Sheet:
+    choices = choices or Choices()
     match path.suffix.lower():
         case ".xlsx" | ".xlsm":
-            sheet = _table(_worksheet(path, worksheet), path)
+            sheet = _table(_worksheet(path, worksheet, choices), path, choices)
         case ".jsonl" | ".ndjson" | ".json":
-            sheet = _json_lines(path)
+            sheet = _json_lines(path, choices)
         case ".xls" | ".ods" | ".numbers":
             raise invalid(f"{path} cannot be read as it is; save it as XLSX or CSV UTF-8")
         case _:
-            sheet = _table(max(text_grids(path), key=_fit), path)
+            sheet = _table(max(text_grids(path), key=lambda g: _fit(g, choices)), path, choices)
     if len(sheet.lines) > MAX_ROWS:
         raise too_many_rows(path)
     if not sheet.lines:
@@ -63,109 +53,119 @@ def read_sheet(path: Path, worksheet: str = "") -> Sheet:
     return sheet
 
 
-def _spelling(heading: Any) -> str:
-    """Without its case, its spacing or a unit in brackets."""
-    return re.sub(r"\(.*|[\W_]", "", str(heading or "")[:100].casefold())
+def _names_in(row: Sequence[Any], choices: Choices) -> set[str | None]:
+    return {name_of(cell, choices) for cell in row[:MOST_COLUMNS]} - {None}
 
 
-def _header(grid: Grid) -> int | None:
+def _header(grid: Grid, choices: Choices) -> int | None:
     """The row with the most headings. It must have a brief or references."""
-    counts = []
-    for row in grid.rows[:LINES_ABOVE]:
-        names = {SPELLINGS.get(_spelling(cell)) for cell in row[:500]} - {None}
-        counts.append(len(names) * bool(names & {"brief", "references"}))
+    found = [_names_in(row, choices) for row in grid.rows[:LINES_ABOVE]]
+    counts = [len(names) * bool(names & {"brief", "references"}) for names in found]
     return counts.index(max(counts)) if any(counts) else None
 
 
-def _fit(grid: Grid) -> tuple[int, int]:
+def _fit(grid: Grid, choices: Choices) -> tuple[int, int]:
     """The right separator finds the most headings and, after that, cuts no row too fine."""
-    if (at := _header(grid)) is None:
+    if (at := _header(grid, choices)) is None:
         return 0, 0
     headings = grid.rows[at]
-    found = sum(_spelling(cell) in SPELLINGS for cell in headings)
-    return found, -sum(any(row[len(headings) :]) for row in grid.rows[at:])
+    cut_too_fine = sum(any(row[len(headings) :]) for row in grid.rows[at:])
+    return len(_names_in(headings, choices)), -cut_too_fine
 
 
-def _worksheet(path: Path, name: str) -> Grid:
-    tables = [grid for grid in workbook_grids(path) if _header(grid) is not None]
-    chosen = [grid for grid in tables if not name or grid.name.casefold() == name.casefold()]
+def _worksheet(path: Path, name: str, choices: Choices) -> Grid:
+    book = Workbook(path)
+    tops = book.tops(LINES_ABOVE, MOST_COLUMNS)
+    tables = [top.name for top in tops if _header(top, choices) is not None]
+    chosen = [each for each in tables if not name or each.casefold() == name.casefold()]
     if tables and len(chosen) != 1:
-        names = ", ".join(repr(grid.name) for grid in tables)
+        names = ", ".join(map(repr, tables))
         raise invalid(f"{path} has briefs in the worksheets {names}; choose one with --sheet")
-    return chosen[0] if chosen else Grid("", [])
+    return book.grid(chosen[0]) if chosen else Grid("", [])
 
 
-def _table(grid: Grid, path: Path) -> Sheet:
-    if (at := _header(grid)) is None:
-        raise invalid(f"{path} has no heading `brief` or `references`; add a row of headings")
+def _table(grid: Grid, path: Path, choices: Choices) -> Sheet:
+    if (at := _header(grid, choices)) is None:
+        wanted = choices.columns.get("brief", "brief")
+        raise invalid(
+            f"{path} has no heading `{wanted[:60]}` or `references`; add a row of headings, or "
+            'name the briefs\' column, as in --column "brief=Title"'
+        )
     headings = grid.rows[at]
-    columns, ignored = _columns(headings, str(path))
-    lines = [
-        _line(number, columns, row)
-        for number, row in enumerate(grid.rows[at + 1 :], at + 2)
-        # A long sheet may repeat its headings.
-        if any(map(_is_filled, row)) and row != headings and not _is_total(row)
+    if len(headings) > MOST_COLUMNS:
+        raise invalid(f"{path} has over {MOST_COLUMNS} columns; remove some")
+    require_present(headings, choices, str(path))
+    # A long sheet may repeat its headings.
+    body = {n: row for n, row in enumerate(grid.rows[at + 1 :], at + 2) if row != headings}
+    filled = {n: cells for n, row in body.items() if (cells := list(filter(_is_filled, row)))}
+    left_out = [n for n, cells in filled.items() if footers.is_footer(cells)]
+    for number in left_out:
+        del filled[number]
+    under = [
+        [body[n][index] for n in filled if index < len(body[n]) and _is_filled(body[n][index])]
+        for index in range(len(headings))
     ]
-    return Sheet(lines, ignored, has_decimal_points=grid.name == ",")
+    columns, apart = columns_of(headings, under, choices, str(path)), _standing_apart(filled)
+    lines, last = list[Line](), max(filled, default=0)
+    for number, cells in filled.items():
+        line = _line(number, columns, body[number])
+        if not line.problem and lines and _adds_nothing(line, lines[-1]):
+            left_out.append(number)
+        else:
+            problem = line.problem or footers.doubt_about(cells, number in apart, number == last)
+            lines.append(line._replace(problem=problem))
+    return Sheet(lines, sorted(left_out), has_decimal_points=grid.name == ",")
 
 
-def _columns(headings: Sequence[Any], where: str) -> tuple[list[str | None], list[str]]:
-    columns = [SPELLINGS.get(_spelling(heading)) for heading in headings]
-    ignored = [
-        str(h).strip() for h, c in zip(headings, columns, strict=True) if _spelling(h) and not c
-    ]
-    # Ignoring a misspelt limit or rule would cost money, or let a wrong image through.
-    for heading in ignored[:500]:
-        if close := get_close_matches(_spelling(heading), SPELLINGS, 1, cutoff=0.85):
-            raise invalid(f"{where}: is {heading!r} meant to be {SPELLINGS[close[0]]}? Rename it")
-    if twice := next((name for name in COLUMNS if columns.count(name) > 1), None):
-        raise invalid(f"{where} has two columns for {twice}; remove one")
-    return columns, ignored
+def _standing_apart(filled: dict[int, list[Any]]) -> set[int]:
+    """The lone cells under a gap at the end, if every row above the gap has several."""
+    full = [number for number, cells in filled.items() if len(cells) > 1]
+    lone = filled.keys() - full
+    return lone if full and lone and min(lone) > full[-1] + 1 else set()
 
 
-def _line(number: int, columns: Sequence[str | None], row: Sequence[Any]) -> Line:
-    pairs = [(name, cell) for name, cell in zip(columns, row, strict=False) if _is_filled(cell)]
-    cells = {name: cell.strip() if isinstance(cell, str) else cell for name, cell in pairs if name}
-    unread = [
-        cell for name, cell in pairs if isinstance(cell, Unreadable) and (name or len(row) == 1)
-    ]
-    if unread:
-        return Line(number, {}, unread[0].why)
+def _adds_nothing(line: Line, above: Line) -> bool:
+    """As in a product feed, which has a line for each further colour or photo."""
+    own = {column: cell for column, cell in line.cells.items() if column.name}
+    return all(column.name == "id" and above.cells.get(column) == own[column] for column in own)
+
+
+def _line(number: int, columns: Sequence[Column], row: Sequence[Any]) -> Line:
+    pairs = [(column, cell) for column, cell in zip(columns, row, strict=False) if _is_filled(cell)]
+    for column, cell in pairs:
+        if isinstance(cell, Unreadable) and (column.name or len(row) == 1):
+            return Line(number, {}, cell.why)
+    cells = {
+        column: cell.strip() if isinstance(cell, str) else cell
+        for column, cell in pairs
+        if column.heading and not isinstance(cell, Unreadable)
+    }
     if any(map(_is_filled, row[len(columns) :])):
         return Line(number, cells, "it has more cells than there are headings; quote its text")
     return Line(number, cells)
-
-
-def _is_total(row: Sequence[Any]) -> bool:
-    """A footer: the word, and then nothing but figures."""
-    first, *rest = filter(_is_filled, row)
-    if _spelling(first) not in TOTALS or not rest:
-        return False
-    text = " ".join(cell for cell in rest if isinstance(cell, str))
-    return not any(map(str.isalpha, re.sub(CURRENCY, "", text)))
 
 
 def _is_filled(cell: Any) -> bool:
     return cell is not None and bool(str(cell).strip()) and cell != []
 
 
-def _json_lines(path: Path) -> Sheet:
-    lines, ignored = [], dict[str, None]()
+def _json_lines(path: Path, choices: Choices) -> Sheet:
+    lines = []
     for number, text in _numbered_lines(read_text(path, MAX_SHEET_BYTES)):
         try:
             record = json.loads(text)
             if isinstance(record.get("budget"), dict):
                 record |= record.pop("budget")
-            columns, unknown = _columns(list(record), "it")
+            under = [[cell] * _is_filled(cell) for cell in record.values()]
+            columns = columns_of(list(record), under, choices, "it")
             lines.append(_line(number, columns, list(record.values())))
-            ignored |= dict.fromkeys(unknown)
         except (ValueError, AttributeError, RecursionError):
             lines.append(Line(number, {}, 'it is not a JSON object such as {"brief": "a cup"}'))
         except OnbriefError as error:
             lines.append(Line(number, {}, str(error)))
         if len(lines) > MAX_ROWS:
             break
-    return Sheet(lines, list(ignored), has_decimal_points=True)
+    return Sheet(lines, [], has_decimal_points=True)
 
 
 def _numbered_lines(text: str) -> Iterator[tuple[int, str]]:

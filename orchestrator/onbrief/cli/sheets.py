@@ -3,16 +3,21 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from textwrap import shorten
 from typing import TYPE_CHECKING, TypeVar
 
 import typer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from onbrief.campaign.headings import SPELLINGS, Choices
 from onbrief.campaign.rows import Row, rows_of
 from onbrief.campaign.sheets import read_sheet
-from onbrief.rpc.errors import OnbriefError
+from onbrief.rpc.errors import OnbriefError, invalid
+from onbrief.rpc.sizes import parse_sizes
 from onbrief.v1.optimizer_pb2 import OptimizeRequest
+
+from .terminal import say
 
 if TYPE_CHECKING:
     from onbrief.services.profile import Profile
@@ -20,19 +25,38 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 
 
-def read_rows(file: Path, worksheet: str, defaults: OptimizeRequest) -> list[Row]:
-    sheet = read_sheet(file, worksheet)
-    if sheet.ignored:
-        typer.echo(f"Ignoring these columns: {', '.join(sheet.ignored)[:500]}.", err=True)
-    rows = rows_of(sheet, file.expanduser().parent, defaults)
+def read_rows(
+    file: Path, worksheet: str, choices: Choices, defaults: OptimizeRequest, sizes: list[str] | None
+) -> list[Row]:
+    sheet = read_sheet(file, worksheet, choices)
+    rows = rows_of(sheet, file.expanduser().parent, defaults, parse_sizes(sizes or ()))
+    if carried := dict.fromkeys(heading for row in rows for heading in row.carried):
+        say(f"These columns do not affect the runs: {_listed(carried)}.", err=True)
+    if sheet.left_out:
+        say(f"These rows hold no brief, and are left out: {_listed(sheet.left_out)}.", err=True)
     for row in rows:
         if row.problem:
             complain(row.number, row.problem)
     return rows
 
 
+def parse_choices(columns: list[str] | None, ignored: list[str] | None) -> Choices:
+    chosen: dict[str, str] = {}
+    for name, _, heading in (text.partition("=") for text in columns or ()):
+        name = "_".join(name.lower().replace("-", " ").split())
+        name = SPELLINGS.get(name.replace("_", ""), name)
+        if not heading.strip() or name in chosen:
+            raise invalid("give each --column once, as NAME=HEADING, such as brief=Title")
+        chosen[name] = heading
+    return Choices(chosen, ignored or ())
+
+
 def complain(number: int, problem: str) -> None:
-    typer.echo(f"Row {number}: {problem}", err=True)
+    say(f"Row {number}: {problem}", err=True)
+
+
+def _listed(items: Iterable[object]) -> str:
+    return shorten(", ".join(map(str, items)), 500)
 
 
 def roles_for(requests: Iterable[OptimizeRequest], profile: "Profile") -> list[str]:
