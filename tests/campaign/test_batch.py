@@ -124,7 +124,7 @@ def test_a_new_label_or_a_deleted_image_costs_nothing(batch, onbrief, world, tmp
     image.unlink()
     onbrief("runs", "delete", row["run"])
     assert batch("brief\na cup")[1][0]["run"] != row["run"]
-    assert "With the runs that they replaced" in (tmp_path / "out/index.html").read_text()
+    assert "With runs that were replaced" in (tmp_path / "out/index.html").read_text()
 
 
 def test_it_says_what_the_ceiling_did_to_a_row(batch):

@@ -47,7 +47,7 @@ def test_one_profile_is_only_measured_and_too_few_seeds_are_refused(onbrief, wor
     (tmp_path / "plan.csv").write_text(SHEET)
     draws_as_red_as(world, lambda prompt, seed: 0.6)
     status, out, _ = onbrief("evaluate", "plan.csv", "--seeds=2", "--scorer=vqascore")
-    assert (status, out.split()[-4:]) == (0, ["3", "0.60", "one", "dog"])
+    assert (status, out.split()[-5:]) == (0, ["3", "2", "0.60", "one", "dog"])
     status, _, err = onbrief("evaluate", "plan.csv", "--seeds=4", "--profile=demo", "--profile=cpu")
     assert (status, "use 6 or more" in err) == (2, True)
 

@@ -6,32 +6,37 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from grpc import StatusCode
-
 from onbrief.client import Client
 from onbrief.report import folder as run_folder
+from onbrief.rpc.budgets import in_force
 from onbrief.rpc.errors import OnbriefError, Reason
-from onbrief.v1.common_pb2 import Model
+from onbrief.rpc.ledger import Reservation
+from onbrief.rpc.models import changed_roles
+from onbrief.rpc.runs import is_resumable
 from onbrief.v1.optimizer_pb2 import OptimizeRequest
-from onbrief.v1.run_pb2 import RUN_STATE_SUCCEEDED, STOP_REASON_MAX_COST, Budget, Run
+from onbrief.v1.run_pb2 import (
+    RUN_STATE_FAILED,
+    RUN_STATE_SUCCEEDED,
+    STOP_REASON_MAX_COST,
+    Budget,
+    Run,
+)
 
+from .accounts import Accounts
 from .books import Books, Entry
-from .costs import Ceiling, Forecast, forecast, in_force, limit_of, worst_cost
+from .costs import Ceiling, Forecast, forecast, limit_of, worst_cost
 from .rows import Row
 
 Result = TypeVar("Result")
 
 # Refusals are waited out until no row has finished for this long.
 PATIENCE_SECONDS = 600
-# After one of these, every row would fail alike.
-GENERAL = {StatusCode.UNAVAILABLE, StatusCode.UNAUTHENTICATED, StatusCode.RESOURCE_EXHAUSTED}
 
 
 class Outcome(NamedTuple):
@@ -41,15 +46,15 @@ class Outcome(NamedTuple):
     problem: str = ""
     is_bad_input: bool = False
     # Whether its share of the ceiling is what ended it.
-    was_cut_short: bool = False
+    used_its_share: bool = False
 
 
 class Job(NamedTuple):
     row: Row
     budget: Budget
     entry: Entry
-    # Whether an earlier call began it, so that its cost is on the books.
-    is_begun: bool
+    # Its part of the ceiling, if an earlier call began it.
+    held: Reservation | None = None
 
 
 class Batch:
@@ -64,20 +69,32 @@ class Batch:
         """Works out what is left to do, and spends nothing. `on_wait` hears why a row waits."""
         self._client, self._folder, self._terms = client, folder, client.terms()
         self.books, self._on_wait = Books(folder), on_wait
-        self._revisions = _revisions(self._terms.models)
+        self.accounts = Accounts(client, self.books)
         self._halt: OnbriefError | None = None
         self._is_stopping, self._last_progress = threading.Event(), time.monotonic()
         limit = limit_of(ceiling, self._terms)
+        keyed = _keyed([row for row in rows if not row.problem])
+        self.accounts.look_up_open_entries()
+        # A row that has changed must not go on being paid for in its old form.
+        wanted = {entry.request_id for key, entry in self._latest().items() if key in keyed}
+        self.accounts.stop(self.accounts.begun.keys() - wanted)
+        if ceiling is not None:
+            self.accounts.keep_under(ceiling)
+        begun = [self.books.entries[each] for each in self.accounts.begun]
+        self._left = limit - self.books.spent + sum(entry.spent_so_far for entry in begun)
+        self._ceiling = Ceiling(self._left)
         # Those that need no work.
         self.settled = [Outcome(row, None, row.problem, True) for row in rows if row.problem]
         self.jobs: list[Job] = []
-        self._sort([row for row in rows if not row.problem])
-        self._end_superseded()
-        begun = sum(job.entry.cost or 0 for job in self.jobs if job.is_begun)
-        self._left = limit - self.books.spent
-        self._ceiling = Ceiling(self._left - begun)
+        latest = self._latest()
+        for key, (row, budget, labels) in keyed.items():
+            budget = in_force(budget, self._terms.default_budget, self._terms.run_limit)
+            fresh = Entry(
+                key, uuid.uuid4().hex, worst_cost(budget, self._terms.prices), None, labels
+            )
+            self._sort(Job(row, budget, fresh), latest.get(key))
         if ceiling is not None:
-            self._share_out(self._left - begun)
+            self._share_out(self._left - sum(entry.cost or 0 for entry in begun))
 
     @property
     def forecast(self) -> Forecast:
@@ -93,39 +110,46 @@ class Batch:
         pool = ThreadPoolExecutor(width)
         try:
             # Those already begun go first, since they hold part of the ceiling.
-            jobs = sorted(self.jobs, key=lambda job: not job.is_begun)
+            jobs = sorted(self.jobs, key=lambda job: not job.held)
             for done in as_completed([pool.submit(self._do, job) for job in jobs]):
                 yield done.result()
         finally:
             self._is_stopping.set()
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _sort(self, rows: Sequence[Row]) -> None:
-        latest, seen = {entry.key: entry for entry in self.books.entries.values()}, Counter[str]()
-        for row in rows:
-            request = row.request()
-            labels = dict(request.labels)
-            # They change nothing that is drawn, so new ones do not make it a new row.
-            request.labels.clear()
-            digest = _digest(row.id, request)
-            seen[digest] += 1
-            key, budget = f"{digest}-{seen[digest]}", in_force(request.budget, self._terms)
-            entry = latest.get(key)
-            if entry and self._is_current(entry):
-                if not entry.is_settled:
-                    self.jobs.append(Job(row, budget, entry, is_begun=True))
-                    continue
-                if (run := self._saved(entry.run_id)) and run.state == RUN_STATE_SUCCEEDED:
-                    self.settled.append(_outcome(row, run, entry))
-                    continue
-            cost = worst_cost(budget, self._terms.prices)
-            entry = Entry(key, uuid.uuid4().hex, cost, labels=labels)
-            self.jobs.append(Job(row, budget, entry, is_begun=False))
+    def _latest(self) -> dict[str, Entry]:
+        """For each key, the last entry that has a run here, by the models that there are now."""
+        lost = {entry.request_id for entry in self.accounts.lost}
+        return {
+            entry.key: entry
+            for entry in self.books.entries.values()
+            if entry.run_id
+            and entry.request_id not in lost
+            and not changed_roles(entry.models, self._terms.models)
+        }
+
+    def _sort(self, job: Job, entry: Entry | None) -> None:
+        """`job` is the row from its beginning, and `entry` how far it has got."""
+        if entry and not entry.is_settled:
+            budget, held = (
+                self.accounts.begun[entry.request_id].budget,
+                self._ceiling.hold(entry.cost),
+            )
+            self.jobs.append(Job(job.row, budget, entry, held))
+        elif not (entry and (run := self._saved(entry.run_id))):
+            self.jobs.append(job)
+        elif _has_work_to_resume(run):
+            worst, carried = job.entry.cost, run.usage.cost
+            rest = None if worst is None else max(worst - carried, 0)
+            resumed = replace(job.entry, cost=rest, resume_from=run.id, carried=carried)
+            self.jobs.append(job._replace(entry=resumed))
+        elif run.state == RUN_STATE_SUCCEEDED:
+            self.settled.append(_outcome(job.row, run, entry))
+        else:
+            self.jobs.append(job)
 
     def _saved(self, run_id: str) -> Run | None:
         """Files that have gone missing are fetched again, if the server still has the run."""
-        if not run_id:
-            return None
         try:
             return run_folder.whole_run(self.folder_of(run_id)) or self._fetch(run_id)
         except OnbriefError as error:
@@ -139,49 +163,49 @@ class Batch:
         run_folder.save(self._client, ended, events, self.folder_of(run_id))
         return ended
 
-    def _is_current(self, entry: Entry) -> bool:
-        return all(self._revisions.get(role, was) == was for role, was in entry.revisions.items())
-
-    def _end_superseded(self) -> None:
-        """A row that has changed must not go on being paid for in its old form."""
-        wanted = {job.entry.request_id for job in self.jobs}
-        for entry in list(self.books.entries.values()):
-            if not entry.is_settled and entry.request_id not in wanted:
-                cost = entry.cost
-                with suppress(OnbriefError):
-                    cost = self._client.cancel_run(entry.run_id).usage.cost
-                self.books.write(entry, cost=cost, is_settled=True)
-
     def _share_out(self, free: float) -> None:
         """Rows that have no bound of their own share what the others leave."""
-        new = [job.entry.cost for job in self.jobs if not job.is_begun]
+        new = [job.entry.cost for job in self.jobs if not job.held]
         if unbounded := new.count(None):
             left = free - sum(filter(None, new))
             share = math.floor(max(left / unbounded, free / len(new) * (left <= 0), 0) * 1e6) / 1e6
             self.jobs = [
                 job._replace(entry=replace(job.entry, cost=share, share=share))
-                if job.entry.cost is None and not job.is_begun
+                if job.entry.cost is None and not job.held
                 else job
                 for job in self.jobs
             ]
 
     def _do(self, job: Job) -> Outcome:
-        if self._halt:
-            return Outcome(job.row, problem=f"not started: {self._halt}")
-        worst = job.entry.cost or 0
-        if job.entry.share == 0 or not self._ceiling.take(worst, is_taken=job.is_begun):
-            return Outcome(job.row, problem="not started: it could pass the cost ceiling")
+        row, entry = job.row, job.entry
+        held = job.held or (entry.share != 0 and self._ceiling.hold(entry.cost))
+        if not held:
+            return Outcome(row, problem="not started: it could pass the cost ceiling")
         try:
-            return _outcome(job.row, self._see_through(job), job.entry)
+            if self._halt:
+                return Outcome(row, problem=f"not started: {self._halt}")
+            return _outcome(row, self._see_through(job), entry)
         except OnbriefError as error:
-            if error.reason is Reason.BUDGET_TOO_SMALL and job.entry.share and "cost" in str(error):
-                why = f"its share of the cost ceiling, {job.entry.share:g}, is too small"
-                return Outcome(job.row, problem=f"not started: {why}; raise --max-total-cost")
-            self._halt = error if error.code in GENERAL else self._halt
-            return Outcome(job.row, None, str(error), error.code is StatusCode.INVALID_ARGUMENT)
+            if not (error.reason is Reason.NOT_FOUND and entry.resume_from and not job.held):
+                return self._failed(job, error)
         finally:
-            entry = self.books.entries.get(job.entry.request_id, job.entry)
-            self._ceiling.give_back(worst - (entry.cost or 0))
+            written = self.books.entries.get(entry.request_id)
+            self._ceiling.settle(held, written.cost if written else 0)
+        # The work that it was to go on from is gone.
+        worst = entry.share or worst_cost(job.budget, self._terms.prices)
+        afresh = Entry(entry.key, uuid.uuid4().hex, worst, entry.share, entry.labels)
+        return self._do(job._replace(entry=afresh))
+
+    def _failed(self, job: Job, error: OnbriefError) -> Outcome:
+        if error.reason is Reason.BUDGET_TOO_SMALL and job.entry.share and "cost" in str(error):
+            why = f"its share of the cost ceiling, {job.entry.share:g}, is too small"
+            return Outcome(job.row, problem=f"not started: {why}; raise --max-total-cost")
+        if error.reason is Reason.BUDGET_TOO_SMALL and job.row.sizes > 1:
+            return Outcome(job.row, None, f"{error} for each of its {job.row.sizes} sizes", True)
+        # After any other, every row would fail alike.
+        if not (error.is_bad_input or error.reason is Reason.NOT_FOUND):
+            self._halt = error
+        return Outcome(job.row, None, str(error), error.is_bad_input)
 
     def _see_through(self, job: Job) -> Run:
         entry, request = self.books.write(job.entry), job.row.request()
@@ -189,18 +213,19 @@ class Batch:
         request.labels.update(entry.labels)
         if entry.share is not None:
             request.budget.CopyFrom(job.budget)
-            request.budget.max_cost = entry.share
+            request.budget.max_cost = entry.carried + entry.share
         try:
-            run = self._patiently(lambda: self._client.create_run(request, entry.request_id))
+            run = self._patiently(
+                lambda: self._client.create_run(request, entry.request_id, entry.resume_from)
+            )
         except OnbriefError as error:
-            if not entry.run_id and error.code is StatusCode.INVALID_ARGUMENT:
+            if not entry.run_id and not error.retryable:
                 self.books.write(entry, cost=0, is_settled=True)
             raise
-        entry = self.books.write(entry, run_id=run.id, revisions=_revisions(run.models))
-        ended = self._fetch(run.id)
-        self.books.write(
-            entry, cost=ended.usage.cost, is_settled=True, revisions=_revisions(ended.models)
-        )
+        entry = self.books.write(entry.with_run(run))
+        if run.waiting_reason:
+            self._on_wait(run.waiting_reason)
+        self.accounts.note(entry, ended := self._fetch(run.id))
         self._last_progress = time.monotonic()
         return ended
 
@@ -217,15 +242,33 @@ class Batch:
                     raise
 
 
+def _has_work_to_resume(run: Run) -> bool:
+    has_nothing = run.state == RUN_STATE_FAILED and not (run.images or run.stopped)
+    return is_resumable(run) and not has_nothing
+
+
 def _outcome(row: Row, run: Run, entry: Entry) -> Outcome:
-    was_cut_short = entry.share is not None and run.stop_reason == STOP_REASON_MAX_COST
-    return Outcome(row, run, was_cut_short=was_cut_short)
+    used_its_share = entry.share is not None and run.stop_reason == STOP_REASON_MAX_COST
+    return Outcome(row, run, used_its_share=used_its_share)
+
+
+def _keyed(rows: Sequence[Row]) -> dict[str, tuple[Row, Budget, dict[str, str]]]:
+    """Each row with its budget and labels, by the key that the books know it by."""
+    keyed, seen = {}, Counter[str]()
+    for row in rows:
+        request, budget = row.request(), Budget()
+        # Copies, so that the row's files are not kept alive.
+        labels = dict(request.labels)
+        budget.CopyFrom(request.budget)
+        seen[digest := _digest(row.id, request)] += 1
+        keyed[f"{digest}-{seen[digest]}"] = row, budget, labels
+    return keyed
 
 
 def _digest(name: str, request: OptimizeRequest) -> str:
+    """Without what changes nothing that is drawn: labels, and a default that is spelled out."""
+    request.labels.clear()
+    if len(request.rules.ListFields()) > 1 and not request.rules.allow_other_lettering:
+        request.rules.ClearField("allow_other_lettering")
     body = request.SerializeToString(deterministic=True)
     return hashlib.sha256(f"{name}\0".encode() + body).hexdigest()[:32]
-
-
-def _revisions(models: Mapping[str, Model]) -> dict[str, str]:
-    return {role: f"{model.name}@{model.revision}" for role, model in models.items()}

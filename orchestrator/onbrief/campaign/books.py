@@ -10,7 +10,10 @@ import threading
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from onbrief.v1.common_pb2 import Model
+from onbrief.v1.run_pb2 import Run
 
 LOG = "campaign.jsonl"
 
@@ -28,8 +31,30 @@ class Entry:
     labels: dict[str, str] = field(default_factory=dict)
     run_id: str = ""
     is_settled: bool = False
-    # By role.
+    # Both by role. A revision is written NAME@REVISION.
     revisions: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)
+    # Until it is settled: what it was last seen to have spent, or its worst if it cannot be seen.
+    spent_so_far: float = 0
+    # The run that it goes on from, and that run's cost, which its own entry has.
+    resume_from: str = ""
+    carried: float = 0
+
+    @property
+    def models(self) -> dict[str, Model]:
+        parts = {role: named.rpartition("@") for role, named in self.revisions.items()}
+        return {
+            role: Model(name=name, revision=revision, settings=self.settings.get(role, ""))
+            for role, (name, _, revision) in parts.items()
+        }
+
+    def with_run(self, run: Run) -> Self:
+        return replace(
+            self,
+            run_id=run.id,
+            revisions={role: f"{m.name}@{m.revision}" for role, m in run.models.items()},
+            settings={role: m.settings for role, m in run.models.items() if m.settings},
+        )
 
 
 class Books:
@@ -44,8 +69,11 @@ class Books:
 
     @property
     def spent(self) -> float:
-        """On every run that has ended, including those that later ones replaced."""
-        return sum(entry.cost or 0 for entry in self.entries.values() if entry.is_settled)
+        """On every run, including those that later ones replaced."""
+        with self._lock:
+            return sum(
+                e.cost or 0 if e.is_settled else e.spent_so_far for e in self.entries.values()
+            )
 
     def write(self, entry: Entry, **changes: Any) -> Entry:
         entry = replace(entry, **changes)

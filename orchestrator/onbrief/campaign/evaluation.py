@@ -1,21 +1,23 @@
 """Measures prompts on one profile, or on two with the same seeds and the same judge."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-from grpc import StatusCode
 
 from onbrief.client import Client
+from onbrief.rpc.budgets import budget_of, divided, numbers_of
 from onbrief.rpc.errors import OnbriefError, Reason, invalid
+from onbrief.rpc.ledger import Amount, Ledger, amount_of, limits_of, money, usage_of
 from onbrief.rpc.limits import MAX_TOP
 from onbrief.rpc.runs import broke_a_rule
+from onbrief.v1.common_pb2 import Score
 from onbrief.v1.optimizer_pb2 import OptimizeRequest, ScoreRequest, SearchSettings
-from onbrief.v1.run_pb2 import GOAL_IMAGES, Budget
+from onbrief.v1.run_pb2 import GOAL_IMAGES, Budget, Usage
 
 from .rows import Row
 
@@ -24,6 +26,7 @@ FALSE_ALARMS = 0.05
 # A smaller fall is not worth stopping an upgrade for, however sure.
 LEAST_FALL = 0.05
 ROWS_AT_ONCE = 4
+TOO_SMALL = "its budget, shared by each side and the scoring, buys too few images; raise it"
 
 # By seed. None for an image that broke a rule, which scores 0.
 Drawn = dict[int, Path | None]
@@ -45,34 +48,68 @@ class Finding:
     is_bad_input: bool = False
 
 
+@dataclass
+class Case:
+    """A row as it is worked on. Its budget covers all that is drawn and scored for it."""
+
+    row: Row
+    found: Finding
+    drawn: list[Drawn] = field(default_factory=list)
+    ledger: Ledger = field(default_factory=Ledger)
+
+    def reject(self, problem: str) -> None:
+        self.found.problem, self.found.is_bad_input = problem, bool(problem)
+
+    def count(self, usage: Usage) -> None:
+        self.ledger.spent += amount_of(usage) + money(usage.cost)
+
+    def left_of(self, budget: Budget) -> Budget:
+        spent = {**self.ledger.spent, "cost": float(self.ledger.cost(self.ledger.spent))}
+        left = {f"max_{r}": max(most - spent.get(r, 0), 0) for r, most in limits_of(budget).items()}
+        return budget_of(numbers_of(budget) | left)
+
+
 class Evaluation:
     """Side 0 is the current profile. It is worked on last, and its models score both sides."""
 
     def __init__(self, rows: Sequence[Row], seeds: int, sides: int, folder: Path) -> None:
         self.is_paired = sides == 2
-        self._seeds, self._folder = seeds, folder
-        self._rows = [
-            (row, Finding(row.number, row.id, row.brief, problem=row.problem), list[Drawn]())
-            for row in rows
-        ]
-        for row, found, _ in self._rows:
-            found.problem = found.problem or "it has no brief to score against" * (not row.brief)
-            found.is_bad_input = bool(found.problem)
+        self._seeds, self._sides, self._folder = seeds, sides, folder
+        self._cases = [Case(row, Finding(row.number, row.id, row.brief)) for row in rows]
+        for case in self._cases:
+            case.reject(
+                case.row.problem or "it has no brief to score against" * (not case.row.brief)
+            )
         # With fewer, no fall at all could be told from chance, so the check could not fail.
-        self._least = math.ceil(math.log2(max(self.rows_left, 1) / FALSE_ALARMS)) * self.is_paired
+        self._least = math.ceil(math.log2(max(len(self._left), 1) / FALSE_ALARMS)) * self.is_paired
         if seeds < self._least:
             raise invalid(
-                f"{seeds} seeds cannot show a regression among {self.rows_left:,} rows; "
+                f"{seeds} seeds cannot show a regression among {len(self._left):,} rows; "
                 + (f"use {self._least} or more" if self._least <= MAX_TOP else "split the sheet")
             )
+        for case in self._left:
+            if self._images_a_side(case.row.request()) < (least := max(self._least, 1)):
+                case.reject(f"max_images is too small to measure it; raise it to {least * sides}")
 
     @property
     def rows_left(self) -> int:
-        return sum(not found.problem for _, found, _ in self._rows)
+        return len(self._left)
+
+    @property
+    def usage(self) -> Usage:
+        spent = sum((case.ledger.spent for case in self._cases), Amount())
+        return usage_of(spent, float(Ledger().cost(spent)))
+
+    @property
+    def worst(self) -> tuple[int, float]:
+        """The most images and money, on all sides. Money is unbounded without a max_cost."""
+        requests = [case.row.request() for case in self._left]
+        costs = (limits_of(each.budget).get("cost", math.inf) for each in requests)
+        return self._sides * sum(map(self._images_a_side, requests)), sum(costs)
 
     def requests(self, side: int, scorers: Sequence[str]) -> Iterator[OptimizeRequest]:
         """Requests that need the same models as the side will."""
-        for request in (row.request() for row, found, _ in self._rows if not found.problem):
+        for request in (case.row.request() for case in self._left):
             yield (sample := sampling(request, self._seeds, scorers))
             if side == 0:
                 yield OptimizeRequest(
@@ -80,32 +117,53 @@ class Evaluation:
                 )
 
     def work_on(self, side: int, client: Client) -> Iterator[Finding]:
-        scorers = client.terms().scorers
+        terms = client.terms()
 
-        def work(row: Row, found: Finding, drawn: list[Drawn]) -> Finding:
+        def work(case: Case) -> Finding:
             try:
-                request = row.request()
-                found.prompt = request.start_prompt or request.brief
-                drawn.insert(0, draw(client, sampling(request, self._seeds, scorers), self._folder))
+                request = case.row.request()
+                case.found.prompt = request.start_prompt or request.brief
+                images = self._images_a_side(request)
+                sample = sampling(request, min(self._seeds, images), terms.scorers)
+                # What is left is shared by this side, those still to be drawn, and the scoring.
+                sample.budget.CopyFrom(divided(case.left_of(request.budget), side + 2))
+                sample.budget.max_images = images
+                _require_enough(sample.budget, max(self._least, 1), terms.prices)
+                case.drawn.insert(0, draw(client, sample, case, self._folder))
                 if side == 0:
-                    measure(client, request, drawn, found, self._least)
+                    measure(client, request, case, self._least)
             except OnbriefError as error:
-                found.problem = str(error)
-                found.is_bad_input = error.code is StatusCode.INVALID_ARGUMENT
-            return found
+                is_short = error.reason is Reason.BUDGET_TOO_SMALL
+                case.found.problem = TOO_SMALL if is_short else str(error)
+                case.found.is_bad_input = error.is_bad_input
+            return case.found
 
         pool = ThreadPoolExecutor(ROWS_AT_ONCE)
         try:
-            yield from pool.map(
-                lambda each: work(*each), [e for e in self._rows if not e[1].problem]
-            )
+            yield from pool.map(work, self._left)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
+    @property
+    def _left(self) -> list[Case]:
+        return [case for case in self._cases if not case.found.problem]
+
+    def _images_a_side(self, request: OptimizeRequest) -> int:
+        allowed = limits_of(request.budget).get("images", math.inf) / self._sides
+        # With room for retries.
+        return int(min(2 * self._seeds, allowed))
+
     def conclude(self) -> list[Finding]:
-        findings = [found for _, found, _ in self._rows]
+        findings = [case.found for case in self._cases]
         mark_regressions(findings)
         return findings
+
+
+def _require_enough(budget: Budget, seeds: int, prices: Mapping[str, float]) -> None:
+    """Before any of the seeds is paid for, since fewer would show nothing."""
+    each = prices.get("images", 0) + prices.get("judge_calls", 0)
+    if limits_of(budget).get("cost", math.inf) < seeds * each:
+        raise OnbriefError(Reason.BUDGET_TOO_SMALL, TOO_SMALL)
 
 
 def sampling(row: OptimizeRequest, seeds: int, scorers: Sequence[str]) -> OptimizeRequest:
@@ -121,16 +179,16 @@ def sampling(row: OptimizeRequest, seeds: int, scorers: Sequence[str]) -> Optimi
         goal=GOAL_IMAGES,
         top=seeds,
         settings=SearchSettings(rounds=1, rewrites_per_round=1, images_per_rewrite=seeds),
-        # With room for retries.
-        budget=Budget(max_images=2 * seeds),
     )
 
 
-def draw(client: Client, request: OptimizeRequest, folder: Path) -> Drawn:
+def draw(client: Client, request: OptimizeRequest, case: Case, folder: Path) -> Drawn:
     drawn: Drawn = {}
     run_id = client.create_run(request).id
     try:
-        for event in list(client.watch_run(run_id)):
+        events = list(client.watch_run(run_id))
+        case.count(events[-1].usage)
+        for event in events:
             if broke_a_rule(event):
                 drawn[event.rejected.image.seed] = None
             elif event.HasField("scored"):
@@ -143,23 +201,37 @@ def draw(client: Client, request: OptimizeRequest, folder: Path) -> Drawn:
     return drawn
 
 
-def measure(
-    client: Client, row: OptimizeRequest, sides: Sequence[Drawn], found: Finding, least: int
-) -> None:
+def measure(client: Client, row: OptimizeRequest, case: Case, least: int) -> None:
     """One call scores every side, so that all meet the same checks."""
+    sides, found = case.drawn, case.found
     seeds = sorted(set(sides[0]).intersection(*sides))
     if len(seeds) < least:
         raise OnbriefError(Reason.BAD_REPLY, f"only {len(seeds)} seeds were drawn on both sides")
     paths = list(dict.fromkeys(path for side in sides for seed in seeds if (path := side[seed])))
     request = ScoreRequest(
-        brief=row.brief, scorer=row.scorer, checks=row.checks, images=map(Path.read_bytes, paths)
+        brief=row.brief,
+        scorer=row.scorer,
+        checks=row.checks,
+        images=map(Path.read_bytes, paths),
+        budget=case.left_of(row.budget),
     )
-    answers = client.score(request).scores if paths else ()
+    answers = _scores(client, request, case) if paths else ()
     scores: dict[Path | None, float] = {p: a.score for p, a in zip(paths, answers, strict=True)}
     table = np.array([[scores.get(side[seed], 0) for seed in seeds] for side in sides], float)
     found.seeds, found.scores = len(seeds), tuple(map(fmean, table))
     if len(sides) == 2:
         found.p_value = chance_of_fall((table[1] - table[0]).tolist())
+
+
+def _scores(client: Client, request: ScoreRequest, case: Case) -> Sequence[Score]:
+    try:
+        response = client.score(request)
+    except OnbriefError as error:
+        prices, spent = client.terms().prices, amount_of(error.usage or Usage())
+        case.count(usage_of(spent, sum(prices[each] * spent[each] for each in prices)))
+        raise
+    case.count(response.usage)
+    return response.scores
 
 
 def chance_of_fall(differences: Sequence[float]) -> float:

@@ -1,13 +1,17 @@
 """A campaign's results: a sheet, as XLSX and as CSV, and an index page."""
 
 import csv
+import io
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from onbrief.report import wording
+from onbrief.report.files import write_whole
 from onbrief.report.folder import REPORT, image_path
+from onbrief.rpc.runs import is_cut_short
 from onbrief.v1.run_pb2 import RUN_STATE_SUCCEEDED, Verdict
 
 from .batch import Outcome
@@ -19,13 +23,22 @@ COLUMNS = (
 ).split()
 # A spreadsheet runs a CSV cell that begins with one of these.
 FORMULA_MARKS = ("=", "+", "-", "@", "\uff1d")
+# XML, and so XLSX, cannot hold these.
+NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 CUT_SHORT = "Its share of the cost ceiling cut it short. Give it a max_cost to run it again."
 
 Record = dict[str, Any]
 
 
 def records_of(outcomes: Iterable[Outcome]) -> list[Record]:
-    return [_record(each) for each in sorted(outcomes, key=lambda each: each.row.number)]
+    """The planner's own columns follow ours."""
+    in_order = sorted(outcomes, key=lambda each: each.row.number)
+    headings = dict.fromkeys(heading for each in in_order for heading in each.row.carried)
+    names = {h: f"{h} (sheet)" if h.lower() in COLUMNS else h for h in headings}
+    return [
+        _record(each) | {name: each.row.carried.get(heading) for heading, name in names.items()}
+        for each in in_order
+    ]
 
 
 def summary(records: Sequence[Record], spent: float) -> str:
@@ -34,24 +47,29 @@ def summary(records: Sequence[Record], spent: float) -> str:
     counts = ", ".join(f"{count:,} {state}" for state, count in states.items())
     said = [f"{wording.counted(len(records), 'row')}: {counts}."]
     if cut := sum(CUT_SHORT in (record["notes"] or "") for record in records):
-        said.append(f"The cost ceiling cut {cut:,} short.")
+        said.append(f"The cost ceiling ended {cut:,} early; give one a max_cost to run it again.")
+    if states.keys() & {"cut short", "failed", "unfinished"}:
+        said.append("The same command goes on with those that are not finished.")
     if cost := sum(record["cost"] or 0 for record in records):
         said.append(f"They cost {cost:.6g}.")
     if spent > cost + SLACK:
-        said.append(f"With the runs that they replaced, this folder has cost {spent:.6g}.")
+        said.append(
+            f"With runs that were replaced or are unfinished, this folder has cost {spent:.6g}."
+        )
     return " ".join(said)
 
 
 def write(records: Sequence[Record], name: str, said: str, folder: Path) -> None:
     from onbrief.report.page import PAGES
 
-    table = [COLUMNS, *([record[column] for column in COLUMNS] for record in records)]
+    table = [list(records[0]), *(list(record.values()) for record in records)]
     page = PAGES.get_template("campaign.html").render(name=name, rows=records, summary=said)
-    (folder / "index.html").write_text(page, "utf-8")
-    _write_workbook(table, folder / "results.xlsx")
+    write_whole(folder / "index.html", page.encode())
+    write_whole(folder / "results.xlsx", _workbook(table))
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_inert, row) for row in table)
     # The byte-order mark is how Excel knows that it is UTF-8.
-    with (folder / "results.csv").open("w", encoding="utf-8-sig", newline="") as file:
-        csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_inert, row) for row in table)
+    write_whole(folder / "results.csv", text.getvalue().encode("utf-8-sig"))
 
 
 def _record(outcome: Outcome) -> Record:
@@ -61,19 +79,24 @@ def _record(outcome: Outcome) -> Record:
     if not run:
         return record | {"state": "bad" if outcome.is_bad_input else "unfinished"}
     folder = Path("runs", run.id)
+    is_whole = run.state == RUN_STATE_SUCCEEDED and not is_cut_short(run)
     record |= {
         "state": wording.state(run),
         "verdict": Verdict.Name(run.verdict).removeprefix("VERDICT_").lower().replace("_", " "),
         "images_drawn": run.usage.images,
         "cost": run.usage.cost,
         "stopped_by_rules": "; ".join(f"{t.rule}: {t.images + t.prompts}" for t in run.stopped),
-        "problem": "" if run.state == RUN_STATE_SUCCEEDED else wording.stop(run),
-        "notes": " ".join([*[CUT_SHORT] * outcome.was_cut_short, *run.notes]),
+        "problem": "" if is_whole else wording.stop(run),
+        "notes": " ".join([*[CUT_SHORT] * outcome.used_its_share, *run.notes]),
         "images": " ".join(image_path(folder, image.id).as_posix() for image in run.images),
         "report": (folder / REPORT).as_posix(),
         "run": run.id,
     }
-    if run.state == RUN_STATE_SUCCEEDED and wording.has_no_passing_image(run):
+    if not run.images:
+        record["verdict"] = None
+    if is_whole and not run.images[0].HasField("score"):
+        record |= {"state": "not judged", "problem": "no image was judged in time; allow more"}
+    if is_whole and wording.has_no_passing_image(run):
         best_image = wording.checks_passed(run.images[0])
         record |= {"state": "not passed", "problem": f"no image passes; the best {best_image}"}
     if run.gain.HasField("baseline_pass_rate"):
@@ -94,14 +117,14 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(FORMULA_MARKS) else cell
 
 
-def _write_workbook(table: Sequence[Sequence[Any]], path: Path) -> None:
+def _workbook(table: Sequence[Sequence[Any]]) -> bytes:
     from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from openpyxl.cell.cell import WriteOnlyCell
 
     def as_cell(value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", value))
+        cell = WriteOnlyCell(sheet, NOT_XML.sub(" ", value))
         # Otherwise text that begins with "=" is stored as a formula.
         cell.data_type = "s"
         return cell
@@ -113,4 +136,5 @@ def _write_workbook(table: Sequence[Sequence[Any]], path: Path) -> None:
         sheet.column_dimensions[letter].width = 50
     for row in table:
         sheet.append(list(map(as_cell, row)))
-    book.save(path)
+    book.save(file := io.BytesIO())
+    return file.getvalue()

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from contextlib import suppress
 from functools import cache
 from json import dumps
 from pathlib import Path
@@ -10,13 +11,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from .options import SheetArgument, WorksheetFlag, data_folder
+from .options import ColumnFlag, IgnoreColumnFlag, SheetArgument, WorksheetFlag, data_folder
 from .run_flags import RunFlags, with_run_flags
+from .terminal import say
 
 if TYPE_CHECKING:
     from onbrief.campaign.batch import Outcome
     from onbrief.campaign.costs import Forecast
     from onbrief.campaign.rows import Row
+
+LOST = (
+    "Runs that were begun with another server or --data-dir: {:,}. Each counts at its worst cost, "
+    "and its row starts again."
+)
 
 
 @with_run_flags(without=("request_id", "detach", "spec"))
@@ -29,6 +36,8 @@ def batch(
     jobs: Annotated[int, Option(min=1, max=256, help="Rows at once.")] = 4,
     strategy: Annotated[str, Option(metavar="NAME", help="Default: race.")] = "",
     sheet: WorksheetFlag = "",
+    column: ColumnFlag = None,
+    ignore_column: IgnoreColumnFlag = None,
     dry_run: Annotated[
         bool,
         Option(
@@ -49,11 +58,13 @@ def batch(
     if max_total_cost is not None and not math.isfinite(max_total_cost):
         raise typer.BadParameter("--max-total-cost must be a number.")
     with requests.as_typed():
-        rows = sheets.read_rows(file, sheet, requests.run_request(flags, "", strategy))
+        choices = sheets.parse_choices(column, ignore_column)
+        defaults = requests.run_request(flags, "", strategy)
+        rows = sheets.read_rows(file, sheet, choices, defaults, flags.size)
     if dry_run or all(row.problem for row in rows):
         for row in rows:
             if not row.problem:
-                typer.echo(to_json(row.request(), indent=None))
+                say(to_json(row.request(), indent=None))
         is_sound = not any(row.problem for row in rows)
         if dry_run and (flags.profile or flags.server):
             is_sound &= _check(rows, flags, max_total_cost)
@@ -65,8 +76,6 @@ def batch(
 
 def _check(rows: list["Row"], flags: RunFlags, ceiling: float | None) -> bool:
     """Whether every row would be accepted. It loads no model."""
-    from grpc import StatusCode
-
     from onbrief.campaign import costs
     from onbrief.rpc.errors import OnbriefError
 
@@ -80,7 +89,7 @@ def _check(rows: list["Row"], flags: RunFlags, ceiling: float | None) -> bool:
             try:
                 budgets.append(client.check_run(row.request()))
             except OnbriefError as error:
-                if error.code is not StatusCode.INVALID_ARGUMENT:
+                if not error.is_bad_input:
                     raise
                 sheets.complain(row.number, str(error))
     bounds = [(budget, costs.worst_cost(budget, terms.prices)) for budget in budgets]
@@ -113,6 +122,7 @@ def _run(
     from filelock import FileLock, Timeout
 
     from onbrief.campaign.batch import Batch, Outcome
+    from onbrief.rpc.errors import OnbriefError
 
     from . import sheets
     from .connection import connect
@@ -126,21 +136,24 @@ def _run(
         flags.server, flags.profile, lambda p: sheets.roles_for(requests, p), flags.data_dir
     )
     with lock, hosting as client:
-        say_once = cache(lambda why: typer.echo(f"Waiting, since {why}.", err=True))
+        say_once = cache(lambda why: say(f"Waiting, since {why}.", err=True))
         campaign = Batch(client, rows, folder, ceiling, on_wait=say_once)
+        if lost := len(campaign.accounts.lost):
+            say(LOST.format(lost), err=True)
         done = sum(outcome.run is not None for outcome in campaign.settled)
         typer.echo(_worded(campaign.forecast, f", {done:,} done"), err=True)
-        outcomes = {
-            job.row.number: Outcome(job.row, problem="interrupted") for job in campaign.jobs
-        }
+        outcomes = {job.row: Outcome(job.row, problem="interrupted") for job in campaign.jobs}
         try:
             for outcome in sheets.with_progress("Rows", campaign.run(jobs), len(campaign.jobs)):
-                outcomes[outcome.row.number] = outcome
+                outcomes[outcome.row] = outcome
                 if problem := outcome.problem or (outcome.run and outcome.run.error.message):
                     sheets.complain(outcome.row.number, problem)
         except KeyboardInterrupt:
             typer.echo("Interrupted. The same command goes on from here.", err=True)
-    return [*campaign.settled, *outcomes.values()], campaign.books.spent
+            with suppress(OnbriefError):
+                campaign.accounts.look_up_open_entries()
+    outcomes |= {each.row: each for each in campaign.settled}
+    return [outcomes[row] for row in rows], campaign.books.spent
 
 
 def _worded(worst: "Forecast", done: str = "") -> str:
@@ -150,7 +163,7 @@ def _worded(worst: "Forecast", done: str = "") -> str:
         "no limit on images" if math.isinf(worst.images) else counted(int(worst.images), "image")
     )
     if worst.cost is None:
-        cost = "an unknown cost, since the profile has no prices"
+        cost = "an unknown cost, since the profile lacks prices"
     elif math.isinf(worst.cost):
         cost = "no limit on cost (set --max-cost or --max-total-cost)"
     else:
@@ -163,11 +176,14 @@ def _deliver(outcomes: list["Outcome"], spent: float, name: str, folder: Path, j
 
     records = results.records_of(outcomes)
     summary = results.summary(records, spent)
-    results.write(records, name, summary, folder)
+    try:
+        results.write(records, name, summary, folder)
+    except OSError as error:
+        raise OSError(f"{error}. Make room, and the same command writes it for nothing") from None
     if json:
         whole = {"folder": str(folder), "spent": spent, "rows": records}
-        typer.echo(dumps(whole, indent=2, ensure_ascii=False))
+        say(dumps(whole, indent=2, ensure_ascii=False))
     else:
-        typer.echo(f"{summary}\n{folder / 'index.html'}\n{folder / 'results.xlsx'}")
+        say(f"{summary}\n{folder / 'index.html'}\n{folder / 'results.xlsx'}")
     states = {record["state"] for record in records} - {"succeeded"}
     raise typer.Exit(2 if states == {"bad"} else int(bool(states)))

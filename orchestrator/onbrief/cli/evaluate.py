@@ -1,9 +1,10 @@
 """onbrief evaluate"""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
-from json import dumps
+from json import dumps, loads
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +12,9 @@ import typer
 from typer import Option
 
 from .options import (
+    ColumnFlag,
     DataDirFlag,
+    IgnoreColumnFlag,
     JsonFlag,
     RulesFlag,
     ScorerFlag,
@@ -19,6 +22,7 @@ from .options import (
     SizeFlag,
     WorksheetFlag,
 )
+from .terminal import say
 
 if TYPE_CHECKING:
     from onbrief.campaign.evaluation import Evaluation, Finding
@@ -44,9 +48,11 @@ def evaluate(
     seeds: Annotated[int, Option(min=1, max=16, help="Images a prompt, on each side.")] = 16,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Decides those seeds.")] = 0,
     scorer: ScorerFlag = "auto",
-    size: SizeFlag = "",
+    size: SizeFlag = None,
     rules: RulesFlag = None,
     sheet: WorksheetFlag = "",
+    column: ColumnFlag = None,
+    ignore_column: IgnoreColumnFlag = None,
     data_dir: DataDirFlag = None,
     json: JsonFlag = False,
 ) -> None:
@@ -59,6 +65,8 @@ def evaluate(
 
     from onbrief.campaign.evaluation import Evaluation
     from onbrief.client.inputs import request_for
+    from onbrief.report import wording
+    from onbrief.rpc.runs import to_json
 
     from . import requests, sheets
 
@@ -69,21 +77,37 @@ def evaluate(
     if len(sides) > 2:
         raise typer.BadParameter("give at most two of --profile and --server.")
     with requests.as_typed():
-        defaults = request_for("", {"seed": seed, "scorer": scorer, "size": size, "rules": rules})
+        defaults = request_for("", {"seed": seed, "scorer": scorer, "rules": rules})
     with TemporaryDirectory() as folder:
-        rows = sheets.read_rows(file, sheet, defaults)
+        rows = sheets.read_rows(
+            file, sheet, sheets.parse_choices(column, ignore_column), defaults, size
+        )
         evaluation = Evaluation(rows, seeds, len(sides), Path(folder))
+        say(_forecast(evaluation), err=True)
         # The first goes last, so that its models are loaded once, to draw and then to score.
-        for number, side in reversed(list(enumerate(sides))):
-            _use(evaluation, number, *side, data_dir)
+        try:
+            for number, side in reversed(list(enumerate(sides))):
+                _use(evaluation, number, *side, data_dir)
+        finally:
+            say(f"Spent {wording.spending(evaluation.usage)}.", err=True)
     findings = evaluation.conclude()
     if json:
-        typer.echo(dumps({"rows": list(map(asdict, findings))}, indent=2, ensure_ascii=False))
+        whole = {"rows": list(map(asdict, findings)), "usage": loads(to_json(evaluation.usage))}
+        say(dumps(whole, indent=2, ensure_ascii=False))
     else:
         _print(findings, evaluation.is_paired)
     if any(found.regressed or (found.problem and not found.is_bad_input) for found in findings):
         raise typer.Exit(1)
     raise typer.Exit(2 * any(found.problem for found in findings))
+
+
+def _forecast(evaluation: "Evaluation") -> str:
+    from onbrief.report.wording import counted
+
+    images, cost = evaluation.worst
+    money = f", and a cost of {cost:.6g}" if math.isfinite(cost) else ""
+    rows = counted(evaluation.rows_left, "row")
+    return f"{rows} to measure. At worst: {counted(images, 'image')}{money}."
 
 
 def _use(
@@ -117,9 +141,9 @@ def _print(findings: Sequence["Finding"], is_paired: bool) -> None:
             change = f"{found.scores[1] - found.scores[0]:+.2f}" if found.scores else ""
             figures += [change, "REGRESSED" * found.regressed]
         text = f"not measured: {found.problem}" if found.problem else found.prompt
-        rows.append([str(found.row), found.id, *figures, text])
+        rows.append([str(found.row), found.id, str(found.seeds or ""), *figures, text])
     columns = ["Before", "After", "Change", ""] if is_paired else ["Score"]
-    print_table(["Row", "Id", *columns, "Prompt"], rows)
+    print_table(["Row", "Id", "Seeds", *columns, "Prompt"], rows)
     if is_paired:
         measured = sum(not found.problem for found in findings)
         typer.echo(f"\n{sum(f.regressed for f in findings)} of {measured} clearly regressed.")
