@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from .options import JsonFlag, JudgeFlag, ProfileFlag, ServerFlag
+from .options import DataDirFlag, JsonFlag, JudgeFlag, ProfileFlag, ServerFlag
 
 if TYPE_CHECKING:
     from onbrief.services.profile import Profile
@@ -18,6 +18,7 @@ def compare(
     reference: Annotated[list[Path], Option(metavar="IMAGE", help="Repeat for more.")],
     profile: ProfileFlag = None,
     server: ServerFlag = None,
+    data_dir: DataDirFlag = None,
     judge: JudgeFlag = "auto",
     json: JsonFlag = False,
 ) -> None:
@@ -40,7 +41,10 @@ def compare(
         files.require_images(reference=references, image=[first, second])
         return plan_judging(request, settings).roles
 
-    with files.named(reference=reference, image=[a, b]), connect(server, profile, needs) as client:
+    with (
+        files.named(reference=reference, image=[a, b]),
+        connect(server, profile, needs, data_dir) as client,
+    ):
         response = client.compare(request)
     if json:
         results.print_json(response)

@@ -1,27 +1,34 @@
 """onbrief doctor"""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
-from .options import JsonFlag, ProfileFlag, ServerFlag
+from .options import DataDirFlag, JsonFlag, ProfileFlag, ServerFlag
 
 if TYPE_CHECKING:
     from onbrief.v1.optimizer_pb2 import Diagnosis
 
 
-def doctor(profile: ProfileFlag = None, server: ServerFlag = None, json: JsonFlag = False) -> None:
+def doctor(
+    profile: ProfileFlag = None,
+    server: ServerFlag = None,
+    data_dir: DataDirFlag = None,
+    json: JsonFlag = False,
+) -> None:
     """Try each model of a profile, and say what is wrong.
 
     Each judge of references is also tried on 16 duels whose answer is known.
     """
+    from onbrief.rpc.errors import OnbriefError, Reason
     from onbrief.v1.optimizer_pb2 import DiagnoseResponse
 
     from . import results
 
     response = DiagnoseResponse()
-    for found in _diagnoses(profile, server):
+    for found in _diagnoses(profile, server, data_dir):
         response.services.append(found)
         if not json:
             results.print_diagnosis(found)
@@ -29,9 +36,18 @@ def doctor(profile: ProfileFlag = None, server: ServerFlag = None, json: JsonFla
         results.print_json(response)
     if any(found.HasField("error") for found in response.services):
         raise typer.Exit(1)
+    tried = [found.audition for found in response.services if found.HasField("audition")]
+    if tried and not any(audition.weight for audition in tried):
+        raise OnbriefError(
+            Reason.NO_JUDGE,
+            "no judge of references beats chance, so `invert` and `compare` would fail; name a "
+            "better [judge], or an [embedder] that sees images",
+        )
 
 
-def _diagnoses(profile: str | None, server: str | None) -> Iterator["Diagnosis"]:
+def _diagnoses(
+    profile: str | None, server: str | None, data_dir: Path | None
+) -> Iterator["Diagnosis"]:
     from onbrief.client import Client
     from onbrief.rpc.errors import OnbriefError
     from onbrief.services.profile import MODEL_SERVICES, ROLES
@@ -43,7 +59,7 @@ def _diagnoses(profile: str | None, server: str | None) -> Iterator["Diagnosis"]
         with Client(server) as client:
             yield from client.diagnose().services
         return
-    settings = local_profile(profile)
+    settings = local_profile(profile).storing_in(data_dir)
     # One at a time, so that a model that does not load hides nothing about the others.
     for service in MODEL_SERVICES:
         try:

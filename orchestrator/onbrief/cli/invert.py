@@ -32,7 +32,8 @@ def invert(
 ) -> None:
     """Find a prompt that draws the references, in the brief's setting if one is given.
 
-    The deadline and the --max flags are hard limits. With none given, the profile's apply.
+    The deadline and the --max flags are hard limits. The profile's limits on images and money
+    hold unless you name those, and its others only if you name none.
     """
     from onbrief.client.inputs import file_of
     from onbrief.rpc.limits import require_reference_count

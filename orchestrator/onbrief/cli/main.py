@@ -20,6 +20,7 @@ from . import (
     runs,
     score,
     serve,
+    terminal,
 )
 
 EXIT_FAILED = 1
@@ -94,5 +95,5 @@ def main() -> None:
 
 
 def _complain(message: str, status: int) -> int:
-    typer.echo(f"onbrief: {' '.join(message.split())}", err=True)
+    terminal.say(f"onbrief: {' '.join(message.split())}", err=True)
     return status

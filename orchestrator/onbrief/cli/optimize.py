@@ -28,7 +28,8 @@ def optimize(
 ) -> None:
     """Find a prompt that draws the brief.
 
-    The deadline and the --max flags are hard limits. With none given, the profile's apply.
+    The deadline and the --max flags are hard limits. The profile's limits on images and money
+    hold unless you name those, and its others only if you name none.
     """
     from . import requests, running
 

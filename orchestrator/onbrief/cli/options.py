@@ -65,9 +65,11 @@ LabelFlag = Annotated[
     list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="Repeat for more.")
 ]
 SizeFlag = Annotated[
-    str,
+    list[str] | None,
     typer.Option(
-        "--size", metavar="WxH", help="Or a name, such as 'medium rectangle', leaderboard or story."
+        "--size",
+        metavar="WxH",
+        help="Or as in 9:16, MPU or story. Repeat for more sizes, which share the budget.",
     ),
 ]
 RulesFlag = Annotated[
@@ -78,6 +80,16 @@ SheetArgument = Annotated[
 ]
 WorksheetFlag = Annotated[
     str, typer.Option("--sheet", metavar="NAME", help="The worksheet, if several have briefs.")
+]
+ColumnFlag = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column", metavar="NAME=HEADING", help="Read a column as NAME, as in brief=Title."
+    ),
+]
+IgnoreColumnFlag = Annotated[
+    list[str] | None,
+    typer.Option("--ignore-column", metavar="HEADING", help="Only carry it to the results."),
 ]
 
 

@@ -11,10 +11,12 @@ from onbrief.report.wording import counted
 from onbrief.v1.run_pb2 import Budget, Event, Run, Usage
 
 
-def show_progress(run: Run, events: Iterable[Event]) -> list[Event]:
-    """Returns the events once they have all come."""
+def show_progress(run: Run, events: Iterable[Event], seen: list[Event]) -> None:
+    """Adds each event to `seen`, so that the caller has them however the stream ends."""
     console, spinner = Console(stderr=True), Spinner("dots")
-    seen, stage, best = [], "Queued", ""
+    stage, best = "Queued", ""
+    if run.waiting_reason:
+        console.print(Text(f"Waiting, since {run.waiting_reason}."), soft_wrap=True)
     with Live(spinner, console=console, transient=True, auto_refresh=console.is_terminal):
         for event in events:
             kind = event.WhichOneof("kind")
@@ -36,7 +38,6 @@ def show_progress(run: Run, events: Iterable[Event]) -> list[Event]:
             spinner.update(text=line)
             if not console.is_terminal and kind in ("attempt", "decomposed", "round", "measuring"):
                 console.print(line, soft_wrap=True)
-    return seen
 
 
 def _left(budget: Budget, usage: Usage) -> str:

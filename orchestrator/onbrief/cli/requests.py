@@ -61,6 +61,7 @@ def parse_labels(typed: Sequence[str] | None) -> dict[str, str]:
 
 
 def run_request(flags: RunFlags, brief: str, strategy: str, **settings: Any) -> OptimizeRequest:
+    """Without a size, of which there may be several."""
     request = OptimizeRequest(
         brief=brief,
         strategy=strategy,
@@ -76,4 +77,6 @@ def run_request(flags: RunFlags, brief: str, strategy: str, **settings: Any) -> 
         ),
     )
     given = {name: value for name, value in vars(flags).items() if name in Options.__annotations__}
-    return request_for(request, cast(Options, given | {"labels": parse_labels(flags.label)}))
+    return request_for(
+        request, cast(Options, given | {"labels": parse_labels(flags.label), "size": ""})
+    )

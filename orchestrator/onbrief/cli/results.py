@@ -3,24 +3,35 @@
 from collections.abc import Sequence
 from pathlib import Path
 from textwrap import shorten
+from typing import Any
 
-import typer
 from google.protobuf.message import Message
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from onbrief.report import wording
 from onbrief.report.folder import REPORT, image_path
 from onbrief.rpc.runs import to_json
 from onbrief.v1.common_pb2 import Ability
-from onbrief.v1.optimizer_pb2 import CompareResponse, Diagnosis, ScoreResponse
+from onbrief.v1.optimizer_pb2 import CompareResponse, Diagnosis, ListRunsResponse, ScoreResponse
 from onbrief.v1.run_pb2 import RUN_STATE_RUNNING, Run
+
+from .terminal import printable, say
 
 LONGEST_BRIEF_SHOWN = 500
 
 
 def print_json(message: Message) -> None:
-    typer.echo(to_json(message))
+    say(to_json(message))
+
+
+def one_or_all(runs: Sequence[Run]) -> Message:
+    return runs[0] if len(runs) == 1 else ListRunsResponse(runs=runs)
+
+
+def print_created(runs: Sequence[Run], json: bool) -> None:
+    say(to_json(one_or_all(runs)) if json else "\n".join(run.id for run in runs))
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -96,14 +107,14 @@ def print_diagnosis(found: Diagnosis) -> None:
         names = (Ability.Name(each).removeprefix("ABILITY_") for each in described.abilities)
         lines.append(f"has {', '.join(names).lower().replace('_', ' ')}")
     if found.HasField("audition"):
-        say = (
+        weight = (
             f"weight {tried.weight:.1f}"
             if tried.weight
             else "no better than chance: it decides nothing"
         )
         lines.append(
             f"duels: {tried.accuracy:.0%} of {tried.pairs} right, "
-            f"position bias {tried.position_bias:+z.2f}, {say}"
+            f"position bias {tried.position_bias:+z.2f}, {weight}"
         )
     failed = found.HasField("error")
     state = f"FAILED: {found.error.message}" if failed else f"ok, in {wording.seconds(found.usage)}"
@@ -113,8 +124,8 @@ def print_diagnosis(found: Diagnosis) -> None:
 def _summary(run: Run) -> list[tuple[str, str]]:
     gain = run.gain
     rows = [("Result", result)] if (result := wording.pass_rates(run)) else []
-    if wording.has_no_passing_image(run):
-        rows.append(("Warning", wording.NO_PASSING_IMAGE))
+    if warning := wording.warning(run):
+        rows.append(("Warning", warning))
     if run.brief:
         rows.append(("Brief", shorten(run.brief, LONGEST_BRIEF_SHOWN)))
     if run.start_prompt != run.brief:
@@ -138,15 +149,29 @@ def _summary(run: Run) -> list[tuple[str, str]]:
         rows.append(("Verdict", verdict))
     is_over = run.state != RUN_STATE_RUNNING
     rows.append(("Stopped", wording.stop(run)) if is_over else ("State", wording.state(run)))
+    if run.waiting_reason:
+        rows.append(("Waiting", run.waiting_reason))
     rows.append(("Spent", wording.spent(run.usage)))
     for tally in run.stopped:
         counts = (tally.images, "image"), (tally.prompts, "prompt")
         stopped = " and ".join(wording.counted(*each) for each in counts if each[0])
         rows.append(("Rule", f"{tally.rule}: stopped {stopped}"))
+    if run.stopped_images:
+        rows.append(
+            (
+                "",
+                f"See some with the same --data-dir: onbrief runs report {run.id} --stopped",
+            )
+        )
     labels = " ".join(f"{key}={value}" for key, value in sorted(run.labels.items()))
     return [*rows, *(("Note", note) for note in run.notes), ("Run", f"{run.id} {labels}".strip())]
 
 
+class _TextConsole(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
+
+
 def _console() -> Console:
     # Prompts are text, not Rich markup, and stay on one line so that they can be copied.
-    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+    return _TextConsole(markup=False, emoji=False, highlight=False, soft_wrap=True)

@@ -45,7 +45,7 @@ class RunFlags:
     seed: Annotated[Count, Option(min=0, max=2**32 - 1, help="Default: random.")] = None
     top: Annotated[Count, Option(help="Images to keep, up to 16. Default: 4.")] = None
     variants: Annotated[Count, Option(help="Keep this many unlike images instead.")] = None
-    size: SizeFlag = ""
+    size: SizeFlag = None
     rules: RulesFlag = None
     label: LabelFlag = None
     request_id: Annotated[

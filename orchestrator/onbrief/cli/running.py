@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-import typer
+from typing import TYPE_CHECKING, NamedTuple
 
 from onbrief.client import Client
+from onbrief.client.inputs import for_size
 from onbrief.report import folder as run_folder
-from onbrief.rpc.errors import OnbriefError, invalid
-from onbrief.rpc.runs import to_json
+from onbrief.rpc.errors import OnbriefError, Reason, invalid
+from onbrief.rpc.sizes import Size, parse_sizes
 from onbrief.v1.optimizer_pb2 import OptimizeRequest
 from onbrief.v1.run_pb2 import RUN_STATE_FAILED, Event, Run
 
@@ -22,6 +21,13 @@ from .run_flags import RunFlags
 
 if TYPE_CHECKING:
     from onbrief.services.profile import Profile
+
+
+class Ending(NamedTuple):
+    run: Run
+    events: Sequence[Event]
+    # Why it could not be followed to its end.
+    error: OnbriefError | None = None
 
 
 def run_and_report(request: OptimizeRequest, flags: RunFlags) -> None:
@@ -37,17 +43,57 @@ def run_and_report(request: OptimizeRequest, flags: RunFlags) -> None:
         )
     if not flags.detach:
         require_writable((flags.out or data_folder(flags.data_dir) / "runs").expanduser())
+    sizes = parse_sizes(flags.size or ())
     with connect(flags.server, flags.profile, needs, flags.data_dir) as client:
-        run = client.create_run(request, flags.request_id)
+        runs = _create(client, request, sizes, flags.request_id)
         if flags.detach:
-            typer.echo(to_json(run) if flags.json else run.id)
+            results.print_created(runs, flags.json)
             return
         try:
-            events = show_progress(run, client.watch_run(run.id))
+            endings = [follow(client, run) for run in runs]
             interrupts.hold_off()
         except KeyboardInterrupt:
-            events = list(client.watch_run(client.cancel_run(run.id).id))
-        deliver(client, client.get_run(run.id), events, flags.out, flags.data_dir, flags.json)
+            cancelled = [client.cancel_run(run.id) for run in runs]
+            endings = [Ending(run, list(client.watch_run(run.id))) for run in cancelled]
+        folders = [flags.out]
+        if len(sizes) > 1:
+            folders = [flags.out and flags.out / "{}x{}".format(*size) for size in sizes]
+        deliver(client, endings, folders, flags.data_dir, flags.json)
+
+
+def _create(
+    client: Client, request: OptimizeRequest, sizes: Sequence[Size], request_id: str
+) -> list[Run]:
+    """A run for each size."""
+    if len(sizes) < 2:
+        return [client.create_run(for_size(request, next(iter(sizes), None), 1), request_id)]
+    runs: list[Run] = []
+    try:
+        for size in sizes:
+            own_id = request_id and f"{request_id} {size.width}x{size.height}"
+            runs.append(client.create_run(for_size(request, size, len(sizes)), own_id))
+    except OnbriefError as error:
+        for run in runs:
+            client.cancel_run(run.id)
+        if error.reason is Reason.BUDGET_TOO_SMALL:
+            raise OnbriefError(
+                error.reason, f"{error} for each of the {len(sizes)} sizes"
+            ) from None
+        raise
+    return runs
+
+
+def follow(client: Client, run: Run) -> Ending:
+    events: list[Event] = []
+    try:
+        show_progress(run, client.watch_run(run.id), events)
+    except OnbriefError as error:
+        if error.reason is not Reason.STORAGE:
+            raise
+        # What was stored before then can usually still be read.
+        message = f"{error}. Run {run.id} is unfinished, and `onbrief serve` would take it up"
+        return Ending(client.get_run(run.id), events, OnbriefError(error.reason, message))
+    return Ending(client.get_run(run.id), events)
 
 
 def save(
@@ -61,19 +107,27 @@ def save(
 
 def deliver(
     client: Client,
-    run: Run,
-    events: Sequence[Event],
-    out: Path | None,
+    endings: Sequence[Ending],
+    folders: Sequence[Path | None],
     data_dir: Path | None,
     json: bool,
 ) -> None:
-    """Raises, having saved and printed what there is, if the run has no image to deliver."""
-    folder = save(client, run, events, out, data_dir)
+    """Saves and prints all that there is, and then raises the first thing that went wrong."""
+    problems: list[BaseException] = []
+    for (run, events, error), out in zip(endings, folders, strict=True):
+        problems += [error] if error else []
+        try:
+            folder = save(client, run, events, out, data_dir)
+        except OSError as unsaved:
+            folder = None
+            problems.append(unsaved)
+        if not json and (run.images or run.stopped):
+            results.print_run(run, folder)
+        if run.state == RUN_STATE_FAILED:
+            problems.append(OnbriefError.from_failure(run.error))
+        elif not run.images:
+            problems.append(KeyboardInterrupt())
     if json:
-        results.print_json(run)
-    elif run.images or run.stopped:
-        results.print_run(run, folder)
-    if run.state == RUN_STATE_FAILED:
-        raise OnbriefError.from_failure(run.error)
-    if not run.images:
-        raise KeyboardInterrupt
+        results.print_json(results.one_or_all([ending.run for ending in endings]))
+    if problems:
+        raise problems[0]

@@ -74,7 +74,6 @@ def watch(
 
     from . import requests, running
     from .connection import connect_to_runs
-    from .progress import show_progress
 
     with requests.as_typed(), connect_to_runs(server, profile, data_dir) as client:
         run = client.get_run(run_id)
@@ -84,10 +83,9 @@ def watch(
                 "nothing is at work on this run; `onbrief serve` would take it up, as would its "
                 "command given again with the same --request-id",
             )
-        if run.waiting:
+        if run.waiting and not run.waiting_reason:
             typer.echo("Waiting in the queue.", err=True)
-        events = show_progress(run, client.watch_run(run_id))
-        running.deliver(client, client.get_run(run_id), events, out, data_dir, json)
+        running.deliver(client, [running.follow(client, run)], [out], data_dir, json)
 
 
 @app.command()
@@ -97,21 +95,27 @@ def report(
     server: ServerFlag = None,
     profile: ProfileFlag = None,
     data_dir: DataDirFlag = None,
+    stopped: Annotated[
+        bool, Option("--stopped", help="Also write a few images that broke a rule, to see why.")
+    ] = False,
 ) -> None:
     """Write a finished run's report, result and images, and print the report's path."""
-    from onbrief.report.folder import REPORT
+    from onbrief.report.folder import REPORT, save_stopped
     from onbrief.rpc.errors import OnbriefError, Reason
     from onbrief.v1.run_pb2 import RUN_STATE_RUNNING
 
-    from . import requests, running
+    from . import requests, running, terminal
     from .connection import connect_to_runs
 
     with requests.as_typed(), connect_to_runs(server, profile, data_dir) as client:
         if (run := client.get_run(run_id)).state == RUN_STATE_RUNNING:
             raise OnbriefError(Reason.NOT_READY, "the run is not over; use `onbrief runs watch`")
-        typer.echo(
-            running.save(client, run, list(client.watch_run(run_id)), out, data_dir) / REPORT
-        )
+        folder = running.save(client, run, list(client.watch_run(run_id)), out, data_dir)
+        typer.echo(folder / REPORT)
+        if stopped and not run.stopped_images:
+            typer.echo("No image that a brand rule stopped is kept for this run.", err=True)
+        for path, image in (save_stopped(client, run, folder) if stopped else {}).items():
+            terminal.say(f"{path}  stopped by: {'; '.join(image.stopped_by)}")
 
 
 @app.command()
@@ -119,6 +123,9 @@ def cancel(
     run_id: AnyRunId = "",
     label: LabelFlag = None,
     tenant: Annotated[str, Option(metavar="NAME", help="For an operator: whose runs.")] = "",
+    all_tenants: Annotated[
+        bool, Option("--all-tenants", help="For an operator: everybody's runs with the label.")
+    ] = False,
     server: ServerFlag = None,
     profile: ProfileFlag = None,
     data_dir: DataDirFlag = None,
@@ -132,7 +139,8 @@ def cancel(
         raise typer.BadParameter("give either an id, or --label or --tenant.")
     with requests.as_typed(), connect_to_runs(server, profile, data_dir) as client:
         if not run_id:
-            _say("Cancelled", client.cancel_runs(requests.parse_labels(label), tenant), json)
+            count = client.cancel_runs(requests.parse_labels(label), tenant, all_tenants)
+            _say("Cancelled", count, json)
         elif json:
             results.print_json(client.cancel_run(run_id))
         else:

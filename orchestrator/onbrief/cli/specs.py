@@ -9,6 +9,7 @@ from onbrief.v1.optimizer_pb2 import ReadBriefResponse
 from onbrief.v1.spec_pb2 import Spec
 
 from .results import print_table
+from .terminal import say
 
 
 def print_reading(reading: ReadBriefResponse) -> None:
@@ -22,7 +23,7 @@ def print_reading(reading: ReadBriefResponse) -> None:
         typer.echo()
         print_table(["Start prompt"], [[reading.start_prompt]])
     for note in reading.notes:
-        typer.echo(f"\n{note}")
+        say(f"\n{note}")
 
 
 def _parts(spec: Spec) -> Iterator[list[str]]:

@@ -118,11 +118,20 @@ class Client:
         return found
 
     def create_run(
-        self, request: str | OptimizeRequest = "", request_id: str = "", **options: Unpack[Options]
+        self,
+        request: str | OptimizeRequest = "",
+        request_id: str = "",
+        resume_from: str = "",
+        **options: Unpack[Options],
     ) -> Run:
-        """Stores and queues a run. The same `request_id` gives the same run again."""
+        """Stores and queues a run. The same `request_id` gives the same run again.
+
+        `resume_from` names a run of this request that was cancelled or cut short, to go on from.
+        """
         asked = pb.CreateRunRequest(
-            request=request_for(request, options), request_id=request_id or uuid.uuid4().hex
+            request=request_for(request, options),
+            request_id=request_id or uuid.uuid4().hex,
+            resume_from=resume_from,
         )
         seconds = QUICK_SECONDS + SECONDS_A_REFERENCE * len(asked.request.references)
         run: Run = self._repeatable("CreateRun", asked, seconds)
@@ -134,8 +143,8 @@ class Client:
         budget: Budget = self._repeatable("CreateRun", asked).budget
         return budget
 
-    def get_run(self, run_id: str) -> Run:
-        run: Run = self._repeatable("GetRun", pb.GetRunRequest(id=run_id))
+    def get_run(self, run_id: str = "", *, request_id: str = "") -> Run:
+        run: Run = self._repeatable("GetRun", pb.GetRunRequest(id=run_id, request_id=request_id))
         return run
 
     def watch_run(self, run_id: str, after: int = 0) -> Iterator[Event]:
@@ -157,18 +166,19 @@ class Client:
                 return
             request.page_token = page.next_page_token
 
-    def get_image(self, run_id: str, image_id: str) -> bytes:
-        """The PNG file."""
-        return bytes(
-            self._repeatable("GetImage", pb.GetImageRequest(run_id=run_id, id=image_id)).data
-        )
+    def get_image(self, run_id: str, image_id: str, *, stopped: bool = False) -> bytes:
+        """The PNG file. With `stopped`, of one of the run's `stopped_images`."""
+        request = pb.GetImageRequest(run_id=run_id, id=image_id, stopped=stopped)
+        return bytes(self._repeatable("GetImage", request).data)
 
     def cancel_run(self, run_id: str) -> Run:
         run: Run = self._repeatable("CancelRun", pb.CancelRunRequest(id=run_id))
         return run
 
-    def cancel_runs(self, labels: Mapping[str, str] | None = None, tenant: str = "") -> int:
-        request = pb.CancelRunsRequest(labels=labels, tenant=tenant)
+    def cancel_runs(
+        self, labels: Mapping[str, str] | None = None, tenant: str = "", all_tenants: bool = False
+    ) -> int:
+        request = pb.CancelRunsRequest(labels=labels, tenant=tenant, all_tenants=all_tenants)
         return int(self._repeatable("CancelRuns", request, seconds=None).runs)
 
     def delete_run(self, run_id: str) -> None:

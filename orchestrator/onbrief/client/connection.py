@@ -85,7 +85,8 @@ class Connection:
         error = OnbriefError.from_rpc(failure, "orchestrator", self._address)
         # A server that has never answered is more likely a wrong address than a restart.
         is_outage = error.reason is Reason.UNREACHABLE and self._has_answered
-        may_pass = error.retry_after is not None or (repeatable and is_outage)
+        is_refusal = error.retry_after is not None and (repeatable or error.cost_nothing)
+        may_pass = is_refusal or (repeatable and is_outage)
         if not (may_pass and retries.wait(error.retry_after or 0)):
             raise error from failure
 

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
+from onbrief.rpc.budgets import divided
 from onbrief.rpc.durations import parse_seconds
 from onbrief.rpc.errors import invalid
 from onbrief.rpc.limits import require_image_size, require_reference_count
-from onbrief.rpc.sizes import parse_size
+from onbrief.rpc.sizes import Size, parse_size
 from onbrief.v1.optimizer_pb2 import OptimizeRequest, Rules
 from onbrief.v1.run_pb2 import Budget, Goal
 from onbrief.v1.spec_pb2 import Spec
@@ -108,3 +109,11 @@ def request_for(given: str | OptimizeRequest, options: Options) -> OptimizeReque
     request.MergeFrom(OptimizeRequest(budget=budget, **fields))
     require_reference_count(request.references, least=0)
     return request
+
+
+def for_size(request: OptimizeRequest, size: Size | None, sizes: int) -> OptimizeRequest:
+    """One of the runs that deliver a request in several sizes. They share its budget."""
+    sized = request_for(request, {"size": size or ""})
+    if sizes > 1:
+        sized.budget.CopyFrom(divided(request.budget, sizes))
+    return sized

@@ -8,7 +8,9 @@ from google.protobuf.json_format import Parse, ParseError
 
 from onbrief.client import Client
 from onbrief.rpc.runs import listed_images, to_json
-from onbrief.v1.run_pb2 import Event, Run
+from onbrief.v1.run_pb2 import Event, Image, Run
+
+from .files import write_whole
 
 RESULT, REPORT = "run.json", "report.html"
 
@@ -33,11 +35,14 @@ def whole_run(folder: Path) -> Run | None:
 
 def free_folder(wanted: Path, run_id: str) -> Path:
     """`wanted`, or a folder beneath it if it holds anybody else's files."""
-    wanted.mkdir(parents=True, exist_ok=True)
-    if not (wanted / REPORT).exists():
-        with suppress(FileExistsError):
-            (wanted / RESULT).touch(exist_ok=False)
-            return wanted
+    try:
+        wanted.mkdir(parents=True, exist_ok=True)
+        if not (wanted / REPORT).exists():
+            with suppress(FileExistsError):
+                (wanted / RESULT).touch(exist_ok=False)
+                return wanted
+    except OSError as error:
+        raise not_saved(run_id, f"cannot write to {wanted} ({error.strerror})") from None
     there = saved_run(wanted)
     return wanted if there and there.id == run_id else wanted / run_id
 
@@ -47,10 +52,27 @@ def save(client: Client, run: Run, events: Sequence[Event], folder: Path) -> Non
     from .page import render
 
     files = {image.id: client.get_image(run.id, image.id) for image in listed_images(run)}
-    folder.mkdir(parents=True, exist_ok=True)
-    for image in run.images:
-        path = image_path(folder, image.id)
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(files[image.id])
-    (folder / REPORT).write_text(render(run, events, files), "utf-8")
-    (folder / RESULT).write_text(to_json(run), "utf-8")
+    try:
+        for image in run.images:
+            write_whole(image_path(folder, image.id), files[image.id])
+        write_whole(folder / REPORT, render(run, events, files).encode())
+        write_whole(folder / RESULT, to_json(run).encode())
+    except OSError as error:
+        # The empty one with which `free_folder` claimed the folder.
+        if (folder / RESULT).exists() and not (folder / RESULT).stat().st_size:
+            (folder / RESULT).unlink()
+        raise not_saved(run.id, str(error)) from None
+
+
+def save_stopped(client: Client, run: Run, folder: Path) -> dict[Path, Image]:
+    paths = {folder / "stopped" / f"STOPPED-{each.id}.png": each for each in run.stopped_images}
+    for path, image in paths.items():
+        write_whole(path, client.get_image(run.id, image.id, stopped=True))
+    return paths
+
+
+def not_saved(run_id: str, why: str) -> OSError:
+    return OSError(
+        f"{why}. The run is still stored: make room, then give `onbrief runs report {run_id} "
+        "--out DIR` the same --server or --data-dir"
+    )

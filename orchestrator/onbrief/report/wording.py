@@ -1,6 +1,6 @@
 """A run's result in words, for the terminal, the report and the results sheet alike."""
 
-from onbrief.rpc.runs import fails_checks
+from onbrief.rpc.runs import fails_checks, is_cut_short
 from onbrief.v1.common_pb2 import Score
 from onbrief.v1.run_pb2 import Goal, Image, Run, RunState, StopReason, Usage, Verdict
 
@@ -10,11 +10,25 @@ VERDICTS = {
     Verdict.VERDICT_KEPT_START: "The start prompt is kept.",
     Verdict.VERDICT_UNVERIFIED: "Unverified: a gain takes 20 images or more, and time to finish.",
 }
-NO_PASSING_IMAGE = "No image passes its checks. Allow more images, or see what they fail."
+NO_PASSING_IMAGE = (
+    "No image passes its checks. Allow more images or, if a check is wrong, mend the reading with "
+    "`onbrief read --out` and --spec."
+)
 FOR_IMAGES = "The prompt is the best image's. No gain is measured when images are the goal."
 
 
+def warning(run: Run) -> str:
+    """What must be known before the result is used. Often empty."""
+    if is_cut_short(run):
+        return f"Cut short by a failure: {run.error.message}"
+    if run.images and not run.images[0].HasField("score"):
+        return "No image was judged, so none is known to be right."
+    return NO_PASSING_IMAGE if has_no_passing_image(run) else ""
+
+
 def state(run: Run) -> str:
+    if is_cut_short(run):
+        return "cut short"
     return "waiting" if run.waiting else RunState.Name(run.state).removeprefix("RUN_STATE_").lower()
 
 
@@ -48,6 +62,8 @@ def verdict(run: Run) -> str:
 
 
 def stop(run: Run) -> str:
+    if run.state == RunState.RUN_STATE_RUNNING:
+        return "not finished"
     reason = StopReason.Name(run.stop_reason).removeprefix("STOP_REASON_").lower().replace("_", " ")
     return ": ".join(filter(None, [reason, run.error.message]))
 
@@ -60,7 +76,11 @@ def seconds(usage: Usage) -> str:
     return f"{usage.elapsed.ToMilliseconds() / 1000:.1f} s"
 
 
-def spent(usage: Usage) -> str:
+def spending(usage: Usage) -> str:
     counts = (usage.images, "image"), (usage.judge_calls, "judge call"), (usage.llm_tokens, "token")
     cost = f", costing {usage.cost:.4g}" if usage.cost else ""
-    return f"{', '.join(counted(*each) for each in counts)}{cost}, in {seconds(usage)}"
+    return ", ".join(counted(*each) for each in counts) + cost
+
+
+def spent(usage: Usage) -> str:
+    return f"{spending(usage)}, in {seconds(usage)}"
