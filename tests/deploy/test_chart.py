@@ -78,7 +78,7 @@ def test_the_product_reads_the_profile_and_the_tenants(setup, tmp_path):
         b64decode(objects["Secret", "a-tenants"]["data"]["tenants.toml"])
     )
     token = b64decode(objects["Secret", "a-tokens"]["data"]["admin"]).decode()
-    tenants = Tenants(tmp_path / "tenants.toml", has_prices=True)
+    tenants = Tenants(tmp_path / "tenants.toml", price_problem="")
     assert tenants.identify({"authorization": f"Bearer {token}"}) == "admin"
 
 
@@ -100,6 +100,14 @@ def test_gpus_go_to_the_containers_that_hold_models(setup, holders):
     }
     assert found.keys() == holders
     assert all(pod["tolerations"] for pod in found.values())
+    insisting = {
+        container["name"]
+        for pod in found.values()
+        for container in pod["containers"]
+        for variable in container["env"]
+        if variable["name"].endswith("__REQUIRE_GPU") and variable["value"] == "true"
+    }
+    assert insisting == holders - {"vllm"}
 
 
 @pytest.mark.parametrize(

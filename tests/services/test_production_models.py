@@ -5,11 +5,12 @@ import pytest
 import torch
 from PIL import Image
 
+from onbrief.rpc.errors import OnbriefError
 from onbrief.services.chat.local.model import LocalChat
-from onbrief.services.chat.local.sight import load_processor
+from onbrief.services.chat.local.sight import StillsProcessor
 from onbrief.services.generator.drawing import Order
 from onbrief.services.generator.pipeline import Pipeline
-from onbrief.services.judge.vlm import check_poll
+from onbrief.services.judge.vlm import check_poll, duel_poll
 from onbrief.services.pictures import Picture
 from onbrief.services.profile import load_profile
 from onbrief.services.proposer.servicer import Proposer
@@ -27,6 +28,7 @@ def test_flux_klein_draws_alike_from_cached_encodings_and_from_text(tmp_path, mo
         "width": 48,
         "height": 32,
         "compile": False,
+        "require_gpu": False,
         "precision": "float32",
     }
     settings = load_profile("gpu").generator.model_copy(update=small)
@@ -44,29 +46,56 @@ def test_flux_klein_draws_alike_from_cached_encodings_and_from_text(tmp_path, mo
         assert np.abs(ours.pixels.astype(int) - plain.pixels).max() <= 1
 
 
-async def test_internvl_gives_what_its_own_forward_pass_does(tmp_path):
-    from transformers import AutoModelForImageTextToText
-
+@pytest.fixture(scope="module")
+def internvl(tmp_path_factory):
     from onbrief.bench.speed import stand_ins
 
-    stand_ins.internvl(tmp_path, small=True)
-    small = {"model": str(tmp_path), "precision": "float32"}
-    chat = LocalChat(load_profile("gpu").judge.model_copy(update=small))
-    image = Image.effect_noise((448, 448), 60).convert("RGB")
-    poll = check_poll(Picture("noise", image), ["Is there a dog?", "Is there a red cup?"])
+    stand_ins.internvl(folder := tmp_path_factory.mktemp("internvl"), small=True)
+    small = {"model": str(folder), "precision": "float32", "require_gpu": False}
+    return load_profile("gpu").judge.model_copy(update=small)
+
+
+@pytest.mark.parametrize(("size", "tiles"), [((448, 448), 1), ((1024, 1024), 5), ((728, 90), 7)])
+async def test_internvl_gives_what_its_own_forward_pass_does(internvl, size, tiles):
+    from transformers import AutoModelForImageTextToText
+
+    chat = LocalChat(internvl)
+    image = Image.effect_noise(size, 60).convert("RGB")
+    poll = check_poll(Picture(f"noise {size}", image), ["Is there a dog?", "Is there a red cup?"])
     tally = await chat.poll(poll)
-    processor = load_processor(chat.model)
+    processor = StillsProcessor.from_pretrained(internvl.model)
     content = [{"type": "image"}, {"type": "text", "text": poll.questions[1]}]
     text = processor.apply_chat_template(
         [{"role": "user", "content": content}], add_generation_prompt=True
     )
-    inputs = processor(text=text, images=[image], return_tensors="pt")
-    logits = AutoModelForImageTextToText.from_pretrained(tmp_path, dtype=torch.float32)(
+    inputs = processor(text=text, images=[image], return_tensors="pt", max_patches=6)
+    assert len(inputs.pixel_values) == tiles
+    logits = AutoModelForImageTextToText.from_pretrained(internvl.model, dtype=torch.float32)(
         **inputs
     ).logits
     shares = logits[0, -1].softmax(0)
     yes, no = (shares[chat._script.first_tokens(option)].sum().item() for option in poll.options)
     assert tally.probabilities[1][0] == pytest.approx(yes / (yes + no), abs=1e-5)
+
+
+async def test_internvl_sees_one_tile_of_each_picture_in_a_duel(internvl):
+    chat = LocalChat(internvl)
+    picture = Picture("noise", Image.effect_noise((1024, 1024), 60).convert("RGB"))
+    # The features of its five tiles are now cached, and must not be taken for those of one.
+    await chat.poll(check_poll(picture, ["Is there a dog?"]))
+    tally = await chat.poll(duel_poll([picture] * 2, picture, picture, subject_only=False))
+    assert 4 * 256 < tally.tokens < 5 * 256
+
+
+@pytest.mark.parametrize("service", ["generator", "judge"])
+def test_the_gpu_profile_refuses_to_run_on_the_cpu(internvl, service, monkeypatch):
+    monkeypatch.setattr("onbrief.services.inference.device", lambda: torch.device("cpu"))
+    # In a precision of its own, so that it shares no network that another test has loaded.
+    changes = {"model": internvl.model, "precision": "float16"}
+    settings = getattr(load_profile("gpu"), service).model_copy(update=changes)
+    load = Pipeline if service == "generator" else LocalChat
+    with pytest.raises(OnbriefError, match=rf"the {service} needs a GPU \(.+\); mend that"):
+        load(settings)
 
 
 async def test_a_completion_model_can_be_the_rewriter(demo):

@@ -41,7 +41,13 @@ livenessProbe:
   valueFrom: {resourceFieldRef: {resource: requests.cpu}}
 {{- if .Values.modelCache.enabled }}
 - {name: HF_HOME, value: /models}
+- {name: TORCHINDUCTOR_CACHE_DIR, value: /models/compiled}
 {{- end }}
+{{- end }}
+
+{{/* A container that is given a GPU must not fall back to the CPU. Takes (list SERVICE ITS_VALUES). */}}
+{{- define "onbrief.gpuVariable" -}}
+- {name: ONBRIEF_{{ upper (first .) }}__REQUIRE_GPU, value: {{ not (empty (last .).gpus) | quote }}}
 {{- end }}
 
 {{- define "onbrief.modelMounts" -}}
@@ -108,6 +114,9 @@ containers:
       {{- if $usesVllm }}
       {{- include "onbrief.secretVariable" (list $root "VLLM_API_KEY" "vllm-key") | nindent 6 }}
       {{- end }}
+      {{- if not (or $isOrchestrator $isRemote) }}
+      {{- include "onbrief.gpuVariable" (list $name $own) | nindent 6 }}
+      {{- end }}
       {{- include (ternary "onbrief.orchestratorVariables" "onbrief.modelVariables" $isOrchestrator) $root | nindent 6 }}
     volumeMounts:
       - {name: profile, mountPath: /etc/onbrief/profile}
@@ -138,6 +147,7 @@ containers:
     {{- end }}
     env:
       - {name: ONBRIEF_PROFILE, value: /etc/onbrief/profile/profile.toml}
+      {{- include "onbrief.gpuVariable" (list $name $own) | nindent 6 }}
       {{- include "onbrief.modelVariables" $root | nindent 6 }}
     volumeMounts:
       - {name: profile, mountPath: /etc/onbrief/profile}

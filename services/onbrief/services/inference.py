@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import structlog
 import torch
 import transformers
 from huggingface_hub.utils.tqdm import enable_progress_bars
@@ -17,9 +18,33 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 enable_progress_bars()
 
+log = structlog.get_logger()
+
 
 def device() -> torch.device:
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def device_for(settings: ModelSettings) -> torch.device:
+    """Where a model is to be loaded. Asked before its weights are fetched."""
+    found = device()
+    if settings.require_gpu and found.type == "cpu":
+        raise OnbriefError(
+            Reason.CANNOT_START,
+            f"the {settings.service} needs a GPU ({_why_no_cuda()}); mend that, choose the cpu "
+            f"profile, or set require_gpu = false in [{settings.service}]",
+        )
+    name = torch.cuda.get_device_name() if found.type == "cuda" else found.type
+    log.info("loading", service=settings.service, model=settings.model, device=name)
+    return found
+
+
+def _why_no_cuda() -> str:
+    try:
+        torch.cuda.init()  # type: ignore[no-untyped-call]
+    except (AssertionError, RuntimeError) as error:
+        return str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
+    return "torch finds none"
 
 
 def dtype(settings: ModelSettings) -> torch.dtype:
@@ -39,6 +64,7 @@ def dtype(settings: ModelSettings) -> torch.dtype:
 
 
 def load_weights(architecture: Any, model: Model, settings: ModelSettings) -> Any:
+    where = device_for(settings)
     with loading(model.name):
         network, report = architecture.from_pretrained(
             model.name, revision=model.revision, dtype=dtype(settings), output_loading_info=True
@@ -50,7 +76,7 @@ def load_weights(architecture: Any, model: Model, settings: ModelSettings) -> An
                 f"cannot load the model {model.name}, which lacks weights that "
                 f"{type(network).__name__} needs; docs/profiles.md says what each service takes",
             )
-    return network.to(device()).requires_grad_(False)
+    return network.to(where).requires_grad_(False)
 
 
 def load_processor(kind: Any, model: Model) -> Any:

@@ -80,6 +80,8 @@ class ModelSettings(ServiceSettings):
     model: str = Field(min_length=1)
     # "auto" is bfloat16 where the processor computes it natively, and float32 elsewhere.
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    # Refuses to load the model on the CPU, as would happen under a driver that is too old.
+    require_gpu: bool = False
     # For what has been encoded, embedded or drawn before.
     cache_mb: NonNegativeInt = 256
     # With this, `model` is the name of a model that an outside server runs.
@@ -108,7 +110,7 @@ class GeneratorSettings(ModelSettings):
     # For a model that draws only some sizes, as in ["1024x1024", "1536x1024"].
     sizes: tuple[Annotated[str, Field(pattern=r"^[1-9]\d*x[1-9]\d*$")], ...] = ()
     max_prompt_tokens: PositiveInt | None = None
-    # Compiles the denoiser, with CUDA graphs on a GPU. Starting then takes minutes.
+    # Has a server compile the denoiser and the decoder before it is ready.
     compile: bool = False
     # Quantises the denoiser, on a GPU that computes in 8-bit floats.
     fp8: bool = False
@@ -124,6 +126,8 @@ class GeneratorSettings(ModelSettings):
 
 class ChatSettings(ModelSettings):
     max_batch: PositiveInt = 8
+    # The most tiles that InternVL cuts a picture into, to keep its shape and small things.
+    max_tiles: Annotated[int, Field(ge=1, le=12)] = 6
     # The rest are for an outside server. All but images are also learned from its rejections.
     lacks: frozenset[Feature] = frozenset()
     # The most that it charges for an image, and for thinking before a reply.

@@ -1,13 +1,17 @@
 """Checks and duels on a vision-language model, against one `generate` call each."""
 
 import asyncio
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from random import Random
 from statistics import fmean
 
+from PIL import Image
+
+from onbrief.services.chat.base import Poll
 from onbrief.services.generator.icons.catalog import COLOURS, OBJECTS, Scene
-from onbrief.services.images import read_image
-from onbrief.services.judge.vlm import duel_poll
+from onbrief.services.images import encode_png, read_image
+from onbrief.services.judge.vlm import check_poll, duel_poll
 from onbrief.services.pictures import Picture
 from onbrief.services.profile import JudgeSettings, Profile, load_profile
 from onbrief.v1.judge_pb2 import AnswerRequest, DuelRequest
@@ -28,7 +32,7 @@ def run(options: Options) -> Figures:
     profile = options.profile.model_copy(update={"judge": vision_judge()})
     figures, answers = compare(profile, options.quick)
     exact = profile.judge.model_copy(update={"precision": "float32"})
-    inquiries = _inquiries(options.quick)
+    inquiries = _inquiries(options.quick, picture_of)
     in_full, *_ = asyncio.run(_ours(profile.model_copy(update={"judge": exact}), inquiries, []))
     return figures | {
         "precision_agreement": fmean(
@@ -40,50 +44,66 @@ def run(options: Options) -> Figures:
     }
 
 
-def compare(profile: Profile, quick: bool) -> tuple[Figures, list[float]]:
+def compare(
+    profile: Profile,
+    quick: bool,
+    draw: Callable[[Scene], bytes] = picture_of,
+    batch_sizes: Sequence[int] = (),
+) -> tuple[Figures, list[float]]:
     """Also returns the service's answers."""
-    inquiries = _inquiries(quick)
-    reference, *others = (picture_of(random_scene(Random(-n))) for n in range(100, 101 + DUELLISTS))
+    inquiries = _inquiries(quick, draw)
+    reference, *others = (draw(random_scene(Random(-n))) for n in range(100, 101 + DUELLISTS))
     pairs = combinations(others[: 3 if quick else None], 2)
     duels = [DuelRequest(references=[reference], a=a, b=b) for a, b in pairs]
     answers, check_seconds, duel_seconds = asyncio.run(_ours(profile, inquiries, duels))
 
+    # The plain loop is given its pictures decoded.
+    pictures = {file: Picture("", read_image(file)) for file in [reference, *others]}
+    pictures |= {each.image: Picture("", read_image(each.image)) for each in inquiries}
+    check_polls = [check_poll(pictures[r.image], [q]) for r in inquiries for q in r.questions]
+    duel_polls = [
+        duel_poll([pictures[reference]], pictures[r.a], pictures[r.b], subject_only=False)
+        for r in duels
+    ]
     plain = PlainJudge(profile.judge)
-    plain.says_yes(read_image(reference), "Is it warm yet?")
 
-    def check(request: AnswerRequest) -> list[bool]:
-        image = read_image(request.image)
-        return [plain.says_yes(image, question) for question in request.questions]
+    def ask(polls: list[Poll], size: int) -> tuple[list[str], float]:
+        batches = [polls[start : start + size] for start in range(0, len(polls), size)]
+        plain.first_words(batches[0])
+        return timed(lambda: [word for batch in batches for word in plain.first_words(batch)])
 
-    def duel(request: DuelRequest) -> str:
-        goal, a, b = (Picture("", read_image(file)) for file in (reference, request.a, request.b))
-        return plain.first_word(duel_poll([goal], a, b, subject_only=False))
-
-    said, plain_checks = timed(lambda: [yes for request in inquiries for yes in check(request)])
-    _, plain_duels = timed(lambda: list(map(duel, duels)))
-    return {
+    (words, plain_checks), (_, plain_duels) = ask(check_polls, 1), ask(duel_polls, 1)
+    said = [word.lower() == "yes" for word in words]
+    figures = {
         "judge_speedup": plain_checks / check_seconds,
         "judge_agreement": fmean(yes == (p > 0.5) for yes, p in zip(said, answers, strict=True)),
         "judge_seconds_an_image": check_seconds / len(inquiries),
         "duel_speedup": plain_duels / duel_seconds,
         "duel_seconds": duel_seconds / len(duels),
-    }, answers
+    }
+    if batch_sizes:
+        best_checks = min(plain_checks, *(ask(check_polls, size)[1] for size in batch_sizes))
+        best_duels = min(plain_duels, *(ask(duel_polls, size)[1] for size in batch_sizes))
+        figures["judge_over_best_batch"] = best_checks / check_seconds
+        figures["duel_over_best_batch"] = best_duels / duel_seconds
+    return figures, answers
 
 
 async def _ours(
     profile: Profile, inquiries: list[AnswerRequest], duels: list[DuelRequest]
 ) -> tuple[list[float], float, float]:
     async with served("judge", profile) as call:
-        warm_up = picture_of((None,) * 4)
+        # Of the same size as the others, since a GPU is slow on a shape's first use.
+        warm_up = encode_png(Image.new("RGB", read_image(inquiries[0].image).size))
         await call("Answer", AnswerRequest(image=warm_up, questions=["Is it warm yet?"]))
         answered, checking = await awaited(asyncio.gather(*(call("Answer", r) for r in inquiries)))
         _, duelling = await awaited(asyncio.gather(*(call("Duel", r) for r in duels)))
     return [p for response in answered for p in response.probabilities], checking, duelling
 
 
-def _inquiries(quick: bool) -> list[AnswerRequest]:
+def _inquiries(quick: bool, draw: Callable[[Scene], bytes]) -> list[AnswerRequest]:
     scenes = [random_scene(Random(-n)) for n in range(1, 1 + (2 if quick else IMAGES))]
-    return [AnswerRequest(image=picture_of(s), questions=_questions(s)) for s in scenes]
+    return [AnswerRequest(image=draw(s), questions=_questions(s)) for s in scenes]
 
 
 def _questions(scene: Scene) -> list[str]:

@@ -1,5 +1,6 @@
 """The usual way to call each model: as transformers' and diffusers' own docs show it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,8 +15,8 @@ from transformers import (
 )
 
 from onbrief.services import hub, inference
-from onbrief.services.chat.base import Message, Poll
-from onbrief.services.chat.local.sight import load_processor
+from onbrief.services.chat.base import Message, Part, Poll
+from onbrief.services.chat.local.sight import Sight
 from onbrief.services.generator.drawing import ICON_MODEL
 from onbrief.services.generator.icons.pipeline import IconPipeline
 from onbrief.services.generator.pipeline import call_options
@@ -32,36 +33,48 @@ class PlainJudge:
         self._is_blip = inference.load_config(model).model_type == "blip"
         kind = BlipForQuestionAnswering if self._is_blip else AutoModelForImageTextToText
         self._network = inference.load_weights(kind, model, settings)
+        self._sight = None if self._is_blip else Sight(model)
         self._processor = (
-            inference.load_processor(AutoProcessor, model)
-            if self._is_blip
-            else load_processor(model)
+            self._sight.processor if self._sight else inference.load_processor(AutoProcessor, model)
         )
-        self._side = settings.image_size
+        self._side, self._max_tiles = settings.image_size, settings.max_tiles
 
     def says_yes(self, image: Image.Image, question: str) -> bool:
         if not self._is_blip:
-            return self.first_word(check_poll(Picture("", image), [question])).lower() == "yes"
+            [word] = self.first_words([check_poll(Picture("", image), [question])])
+            return word.lower() == "yes"
         size = {"size": {"height": self._side, "width": self._side}} if self._side else {}
         inputs = self._processor(image, question, return_tensors="pt", **size)
-        output = self._generate(inputs, interpolate_pos_encoding=True)
+        [output] = self._generate(inputs, interpolate_pos_encoding=True)
         return bool(self._processor.decode(output, skip_special_tokens=True) == "yes")
 
-    def first_word(self, poll: Poll) -> str:
-        parts = poll.messages(poll.questions[0])[-1].parts
+    def first_words(self, polls: list[Poll]) -> list[str]:
+        """Of one padded batch, in which each poll has one question and as many pictures."""
+        assert self._sight
+        asked = [poll.messages(poll.questions[0])[-1].parts for poll in polls]
+        images = [[part.image for part in parts if isinstance(part, Picture)] for parts in asked]
+        inputs = self._processor(
+            text=list(map(self._text, asked)),
+            images=images,
+            padding=True,
+            padding_side="left",
+            return_tensors="pt",
+            **self._sight.options(self._max_tiles if len(images[0]) == 1 else 1),
+        )
+        return [str(self._processor.decode(row[-1:])).strip() for row in self._generate(inputs)]
+
+    def _text(self, parts: Sequence[Part]) -> str:
         content = [
             {"type": "text", "text": p} if isinstance(p, str) else {"type": "image"} for p in parts
         ]
-        text = self._processor.apply_chat_template(
+        text: str = self._processor.apply_chat_template(
             [{"role": "user", "content": content}], add_generation_prompt=True
         )
-        images = [part.image for part in parts if isinstance(part, Picture)]
-        inputs = self._processor(text=text, images=images, return_tensors="pt")
-        return str(self._processor.decode(self._generate(inputs)[-1:])).strip()
+        return text
 
     def _generate(self, inputs: Any, **options: object) -> Any:
         inputs = inputs.to(self._network.device, self._network.dtype)
-        return self._network.generate(**inputs, max_new_tokens=1, do_sample=False, **options)[0]
+        return self._network.generate(**inputs, max_new_tokens=1, do_sample=False, **options)
 
 
 class PlainProposer:
@@ -96,6 +109,11 @@ class PlainGenerator:
             )
         self._pipeline.to(inference.device()).set_progress_bar_config(disable=True)
         self._options = call_options(settings)
+
+    def compile(self) -> None:
+        """As diffusers' guide to faster inference advises."""
+        torch.compiler.reset()
+        self._pipeline.transformer.compile_repeated_blocks(fullgraph=True)
 
     def draw(self, orders: list[tuple[str, int]]) -> list[Image.Image]:
         generators = [torch.Generator().manual_seed(seed) for _, seed in orders]

@@ -31,6 +31,7 @@ class LocalChat:
         self.model = hub.resolve(settings.model)
         self._network = shared_network(self.model, settings)
         self._script = self._network.script
+        self._max_tiles = settings.max_tiles
         self._vocabulary = llguidance.hf.from_tokenizer(
             self._network.tokenizer, self._network.vocabulary_size
         )
@@ -81,7 +82,7 @@ class LocalChat:
                 f"{self.model.name} cannot see images here; name a model of the kind "
                 f"{', '.join(SIGHTED)}, or serve it with vLLM and give its base_url",
             )
-        return self._script.path(messages)
+        return self._script.path(messages, self._max_tiles)
 
     @torch.inference_mode()
     def _tally(self, polls: list[Polled], checkpoint: Checkpoint) -> list[Shares]:

@@ -1,11 +1,9 @@
 """A loaded model: its eyes, its memory of what it has read, and its next-token logits."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
-from PIL import Image
 from torch import Tensor
 from transformers import (
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
@@ -19,12 +17,11 @@ from transformers import (
 from onbrief.v1.common_pb2 import Model
 
 from ... import inference
-from ...pictures import Picture
 from ...profile import ChatSettings
 from ...runtime.batcher import Checkpoint
 from ...runtime.cache import Cache
-from . import sight
-from .script import Path, Script, Span
+from .script import Path, Script, Span, TiledPicture
+from .sight import SIGHTED, Sight
 from .tree import ROOT, Node, Tree
 
 # Attention costs the square of a tree's size, so past this a new tree is cheaper.
@@ -42,17 +39,16 @@ def shared_network(model: Model, settings: ChatSettings) -> "Network":
 class Network:
     def __init__(self, model: Model, settings: ChatSettings) -> None:
         config = inference.load_config(model)
-        self.sees = config.model_type in sight.SIGHTED
+        self.sees = config.model_type in SIGHTED
         multimodal = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
         architecture = AutoModelForImageTextToText if multimodal else AutoModelForCausalLM
         self._network = inference.load_weights(architecture, model, settings)
         self._decoder = self._network.get_decoder()
-        self._processor = (
-            sight.load_processor(model)
-            if self.sees
-            else inference.load_processor(AutoTokenizer, model)
+        self._sight = Sight(model) if self.sees else None
+        processor = (
+            self._sight.processor if self._sight else inference.load_processor(AutoTokenizer, model)
         )
-        self.tokenizer = getattr(self._processor, "tokenizer", self._processor)
+        self.tokenizer = getattr(processor, "tokenizer", processor)
         self.vocabulary_size: int = config.get_text_config().vocab_size
         self.context_tokens: int = getattr(self._decoder.config, "max_position_embeddings", 2**31)
         # Cohere and Granite scale their logits outside the head.
@@ -60,7 +56,7 @@ class Network:
         self._logit_scale: float = getattr(text, "logit_scale", 1) / getattr(
             text, "logits_scaling", 1
         )
-        self.script = Script(self._processor, self._picture_tokens() if self.sees else [])
+        self.script = Script(processor, self._sight)
         # Sliding windows and recurrent layers cannot be masked into a tree.
         layers = DynamicCache(config=self._decoder.config).layers
         self._branching = all(type(layer) is DynamicLayer for layer in layers)
@@ -141,7 +137,7 @@ class Network:
             embeddings[placeholders] = features[span.picture.key]
         return embeddings
 
-    def _look(self, pictures: list[Picture], checkpoint: Checkpoint) -> dict[str, Tensor]:
+    def _look(self, pictures: list[TiledPicture], checkpoint: Checkpoint) -> dict[str, Tensor]:
         features: dict[str, Tensor] = {}
         for picture in pictures:
             if picture.key not in features:
@@ -150,25 +146,10 @@ class Network:
                 features[picture.key] = self._encode(picture) if known is None else known
         return features
 
-    def _encode(self, picture: Picture) -> Tensor:
-        pixels = self._prepared(picture.image).pixel_values
-        # Idefics takes a picture that is exactly mid-grey for padding, and drops it.
-        pixels.view(-1)[0] += 1e-3 * (not pixels.any())
+    def _encode(self, tiled: TiledPicture) -> Tensor:
+        assert self._sight
+        pixels = self._sight.pixels(tiled.picture.image, tiled.max_tiles)
         output = self._network.get_image_features(
             pixels.to(self._network.device, self._network.dtype), return_dict=True
         )
-        return self._features.put(picture.key, torch.cat(list(output.pooler_output)))
-
-    def _picture_tokens(self) -> list[int]:
-        tokens: list[int] = self._prepared(Image.new("RGB", (32, 32))).input_ids[0].tolist()
-        return tokens
-
-    def _prepared(self, image: Image.Image) -> Any:
-        # Made square here, since some processors would crop a banner to its middle.
-        square = image.resize((max(image.size), max(image.size)))
-        return self._processor(
-            text=self._processor.image_token,
-            images=[square],
-            add_special_tokens=False,
-            return_tensors="pt",
-        )
+        return self._features.put(tiled.key, torch.cat(list(output.pooler_output)))

@@ -8,8 +8,18 @@ from typing import Any, NamedTuple
 from ...pictures import Picture
 from ...runtime.cache import key_for
 from ..base import Message, Part
+from .sight import Sight
 
 TEXT = "\0"
+
+
+class TiledPicture(NamedTuple):
+    picture: Picture
+    max_tiles: int
+
+    @property
+    def key(self) -> str:
+        return f"{self.picture.key} {self.max_tiles}"
 
 
 class Span(NamedTuple):
@@ -17,7 +27,7 @@ class Span(NamedTuple):
     key: str
     tokens: list[int]
     # What the placeholders among the tokens stand for.
-    picture: Picture | None
+    picture: TiledPicture | None
 
 
 # The spans of one conversation. All but the last are worth remembering.
@@ -25,24 +35,29 @@ Path = Sequence[Span]
 
 
 class Script:
-    def __init__(self, processor: Any, picture_tokens: list[int]) -> None:
+    def __init__(self, processor: Any, sight: Sight | None) -> None:
         self._processor = processor
-        self._picture_tokens = picture_tokens
+        self._sight = sight
         # The chat template's own markup is special tokens; the same letters in a message are text.
         tokenizer = getattr(processor, "tokenizer", processor)
         self._markup = copy.deepcopy(tokenizer.backend_tokenizer)
         self._text = copy.deepcopy(self._markup)
         self._text.encode_special_tokens = True
 
-    def path(self, messages: list[Message]) -> Path:
-        """Cut after the worked examples, and after each picture."""
+    def path(self, messages: list[Message], max_tiles: int) -> Path:
+        """Cut after the worked examples, and after each picture.
+
+        Only a lone picture is tiled. A duel on 16 tiled references would fill the model's context.
+        """
         contents = [_joined(message.parts) for message in messages]
         parts = [part for content in contents for part in content]
         *openings, closing = self._markup_around(messages, contents)
+        if sum(isinstance(part, Picture) for part in parts) > 1:
+            max_tiles = 1
         spans: list[Span] = []
         tokens: list[int] = []
 
-        def cut(picture: Picture | None = None) -> None:
+        def cut(picture: TiledPicture | None = None) -> None:
             key = key_for(spans and spans[-1].key, tokens, picture and picture.key)
             spans.append(Span(key, tokens.copy(), picture))
             tokens.clear()
@@ -51,8 +66,9 @@ class Script:
             if tokens and index == len(parts) - len(contents[-1]):
                 cut()
             if isinstance(part, Picture):
-                tokens += _encode(self._markup, opening) + self._picture_tokens
-                cut(part)
+                assert self._sight
+                tokens += _encode(self._markup, opening) + self._sight.tokens(part.image, max_tiles)
+                cut(TiledPicture(part, max_tiles))
             else:
                 # A space belongs to the word after it.
                 markup = opening.rstrip(" ")
@@ -75,7 +91,7 @@ class Script:
 
     def _markup_around(self, messages: list[Message], contents: list[list[Part]]) -> list[str]:
         def blank(content: list[Part]) -> object:
-            if not self._picture_tokens:
+            if not self._sight:
                 return TEXT
             return [
                 {"type": "text", "text": TEXT} if isinstance(part, str) else {"type": "image"}

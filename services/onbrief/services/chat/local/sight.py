@@ -2,13 +2,15 @@
 
 from typing import Any
 
+from PIL import Image
+from torch import Tensor
 from transformers import AutoProcessor, InternVLProcessor
 
 from onbrief.v1.common_pb2 import Model
 
 from ... import inference
 
-# Architectures that take a picture as one fixed run of tokens at ordinary positions.
+# Architectures that take a picture as one run of tokens at ordinary positions.
 SIGHTED = ("idefics3", "internvl")
 
 
@@ -25,13 +27,47 @@ class StillsProcessor(InternVLProcessor):
         super().__init__(image_processor, tokenizer, None, image_seq_length, chat_template)
 
 
-def load_processor(model: Model) -> Any:
-    """Each picture is one tile, which is a seventeenth of SmolVLM's default work."""
-    if inference.load_config(model).model_type == "internvl":
-        processor = inference.load_processor(StillsProcessor, model)
-        processor.images_kwargs = {"crop_to_patches": False}
-        return processor
-    processor = inference.load_processor(AutoProcessor, model)
-    images = processor.image_processor
-    images.do_image_splitting, images.size = False, type(images.size)(**images.max_image_size)
-    return processor
+class Sight:
+    """Turns a picture into the pixels and the placeholder tokens that a model reads.
+
+    InternVL sees a picture as a grid of tiles in its shape, and once more as a thumbnail. SmolVLM
+    always sees one tile, which is a seventeenth of its default work.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._can_tile = inference.load_config(model).model_type == "internvl"
+        kind = StillsProcessor if self._can_tile else AutoProcessor
+        self.processor = inference.load_processor(kind, model)
+        self._images = self.processor.image_processor
+        if not self._can_tile:
+            self._images.do_image_splitting = False
+            self._images.size = type(self._images.size)(**self._images.max_image_size)
+        self._one_tile: list[int] = self.processor(
+            text=self.processor.image_token,
+            images=[Image.new("RGB", (32, 32))],
+            add_special_tokens=False,
+            **self.options(max_tiles=1),
+        ).input_ids[0]
+
+    def options(self, max_tiles: int) -> dict[str, Any]:
+        """What to call the processor with."""
+        return {"crop_to_patches": True, "max_patches": max_tiles} if self._can_tile else {}
+
+    def tokens(self, image: Image.Image, max_tiles: int) -> list[int]:
+        if not self._can_tile:
+            return self._one_tile
+        tiles: int = self._images.get_number_of_image_patches(
+            image.height, image.width, self.options(max_tiles)
+        )
+        start, *placeholders, end = self._one_tile
+        return [start, *placeholders * tiles, end]
+
+    def pixels(self, image: Image.Image, max_tiles: int) -> Tensor:
+        if not self._can_tile:
+            # Made square here, since the processor would crop a banner to its middle.
+            image = image.resize((max(image.size), max(image.size)))
+        prepared = self._images([image], return_tensors="pt", **self.options(max_tiles))
+        pixels: Tensor = prepared.pixel_values
+        # Idefics takes a picture that is exactly mid-grey for padding, and drops it.
+        pixels.view(-1)[0] += 1e-3 * (not pixels.any())
+        return pixels

@@ -17,6 +17,8 @@ from ...runtime.batcher import Checkpoint
 
 # Long inputs are read in pieces, so that a cancellation is noticed between them.
 PIECE_TOKENS = 512
+# A GPU reads a small piece faster than Python can hand it the layers.
+GPU_PIECE_TOKENS = 4096
 
 
 @dataclass
@@ -71,9 +73,10 @@ class Tree:
         depths = torch.cat([torch.arange(len(node.slots))[-node.length :] for node in nodes])
         seen = self._visibility(nodes)
         states = []
-        for start in range(0, len(embeddings), PIECE_TOKENS):
+        piece = GPU_PIECE_TOKENS if embeddings.is_cuda else PIECE_TOKENS
+        for start in range(0, len(embeddings), piece):
             self._checkpoint()
-            end = start + PIECE_TOKENS
+            end = start + piece
             mask = seen[None, None, start:end, : first + end].to(embeddings.device)
             output = self._decoder(
                 inputs_embeds=embeddings[None, start:end],
