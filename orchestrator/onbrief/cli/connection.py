@@ -58,6 +58,9 @@ def hosted(profile: "Profile", roles: Sequence[str]) -> Iterator[Client]:
     if roles:
         announce_downloads(profile, roles)
         typer.echo(f"Starting the {', '.join(services_for(roles))}.", err=True)
+    # Compiling takes longer than one command would get back.
+    generator = profile.generator.model_copy(update={"compile": False})
+    profile = profile.model_copy(update={"generator": generator})
     # Nothing here gets better by waiting.
     with (
         mesh_in_background(profile, roles) as address,

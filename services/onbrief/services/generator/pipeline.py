@@ -2,14 +2,15 @@
 
 import inspect
 from collections import defaultdict
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 import diffusers
 import numpy as np
 import torch
+from diffusers.image_processor import VaeImageProcessor
 from numpy.typing import NDArray
+from torch import Tensor
 
 from onbrief.rpc.errors import OnbriefError, Reason
 from onbrief.rpc.sizes import Size
@@ -18,24 +19,23 @@ from onbrief.v1.common_pb2 import Model
 from .. import hub, inference
 from ..profile import GeneratorSettings
 from ..runtime.batcher import Checkpoint, in_what_fits
+from .acceleration import accelerate, denoiser_of
 from .drawing import ICON_MODEL, NO_NEGATIVE, Drawing, Order
 from .encodings import Encodings
-from .framing import listed_sizes, shape_to_draw
+from .framing import shape_to_draw
 from .icons.catalog import WEIGHTS
 from .icons.pipeline import IconPipeline, is_sibling
 
 diffusers.logging.set_verbosity_error()
 diffusers.logging.disable_progress_bar()
 
-# A CUDA graph is recorded on the second call, not the first.
-WARM_UPS = 2
-
 
 class Pipeline:
     def __init__(self, settings: GeneratorSettings) -> None:
+        device = inference.device_for(settings)
         with hub.loading(settings.model):
             self.model, self._pipeline = _load(settings)
-        self._pipeline.to(inference.device()).set_progress_bar_config(disable=True)
+        self._pipeline.to(device).set_progress_bar_config(disable=True)
         self._settings = settings
         self._parameters = inspect.signature(self._pipeline.__call__).parameters
         # Qwen-Image has another name for guidance, and needs a negative prompt for it.
@@ -45,8 +45,8 @@ class Pipeline:
         self._tokenizer, most = self._longest_reader()
         self._max_prompt_tokens = settings.max_prompt_tokens or most
         self._encodings = Encodings(self._pipeline, settings.cache_mb / 4)
-        _accelerate(self._pipeline, settings)
-        if settings.compile or inference.device().type == "cuda":
+        accelerate(self._pipeline, settings)
+        if settings.compile or device.type == "cuda":
             self._warm_up()
 
     def draw(self, orders: list[Order], checkpoint: Checkpoint) -> list[Drawing | OnbriefError]:
@@ -64,15 +64,10 @@ class Pipeline:
         return [outcomes[order] for order in orders]
 
     def _warm_up(self) -> None:
-        """Each batch size and shape compiles and captures on first use, and no caller should wait.
-
-        After a second shape the compiled code takes any, which then only has to be captured.
-        """
-        settings = self._settings
-        sizes = [None, *(listed_sizes(settings) or [Size(4, 3)])] if settings.compile else [None]
-        for size, count in product(sizes, range(settings.max_batch if settings.compile else 1)):
-            for _ in range(WARM_UPS):
-                self.draw([Order("a", seed, size=size) for seed in range(count + 1)], lambda: None)
+        """No caller should wait for the compiler, which takes a batch of one for a special case."""
+        most = min(self._settings.max_batch, 2) if self._settings.compile else 1
+        for count in range(1, most + 1):
+            self.draw([Order("a", seed) for seed in range(count)], lambda: None)
 
     def _shape(self, order: Order) -> Size | None:
         if not order.size or "width" not in self._parameters:
@@ -83,7 +78,7 @@ class Pipeline:
         settings, pipeline = self._settings, self._pipeline
         if settings.width and settings.height:
             return Size(settings.width, settings.height)
-        denoiser = _denoiser(pipeline)
+        denoiser = denoiser_of(pipeline)
         latent = getattr(pipeline, "default_sample_size", None) or denoiser.config.get(
             "sample_size"
         )
@@ -103,7 +98,7 @@ class Pipeline:
         if "negative_prompt" not in self._parameters:
             return False
         name = "true_cfg_scale" if "true_cfg_scale" in self._parameters else "guidance_scale"
-        is_distilled = _denoiser(self._pipeline).config.get("time_cond_proj_dim")
+        is_distilled = denoiser_of(self._pipeline).config.get("time_cond_proj_dim")
         return self._options.get(name, self._parameters[name].default) > 1 and not is_distilled
 
     def _note(self, order: Order) -> str:
@@ -111,7 +106,9 @@ class Pipeline:
         is_ignored = bool(order.negative_prompt) and not self._steers(order)
         return "\n".join(filter(None, [own, NO_NEGATIVE * is_ignored]))
 
-    def _denoise(self, orders: list[Order], checkpoint: Checkpoint) -> Any:
+    def _denoise(self, orders: list[Order], checkpoint: Checkpoint) -> Tensor:
+        """Returns images x height x width x RGB, from 0 to 1."""
+
         def after_step(*_: object) -> dict[str, object]:
             checkpoint()
             return {}
@@ -123,13 +120,16 @@ class Pipeline:
             options["negative_prompt"] = [order.negative_prompt or " " for order in orders]
         if "callback_on_step_end" in self._parameters:
             options["callback_on_step_end"] = after_step
-        return self._pipeline(
+        # A tensor stays on the GPU to become bytes. Other pipelines scale theirs in their own ways.
+        as_tensor = isinstance(getattr(self._pipeline, "image_processor", None), VaeImageProcessor)
+        images = self._pipeline(
             **self._encodings.arguments(orders),
             # One generator an image, on the CPU: neither batch nor device changes its noise.
             generator=[torch.Generator().manual_seed(order.seed) for order in orders],
-            output_type="np",
+            output_type="pt" if as_tensor else "np",
             **options,
         ).images
+        return torch.as_tensor(images.movedim(1, -1) if as_tensor else images)
 
     def _accepted_options(self, settings: GeneratorSettings) -> dict[str, float]:
         options = call_options(settings)
@@ -182,33 +182,7 @@ def _load(settings: GeneratorSettings) -> tuple[Model, Any]:
     )
 
 
-def _denoiser(pipeline: Any) -> Any:
-    parts = pipeline.components
-    return next(
-        (parts[name] for name in ("transformer", "unet", "denoiser") if name in parts), None
-    )
-
-
-def _accelerate(pipeline: Any, settings: GeneratorSettings) -> None:
-    parts, denoiser = pipeline.components, _denoiser(pipeline)
-    # Convolutions are quicker with the channels innermost.
-    for name in parts.keys() & {"unet", "vae"}:
-        parts[name].to(memory_format=torch.channels_last)
-    if settings.fp8:
-        from torchao.quantization import (
-            Float8DynamicActivationFloat8WeightConfig,
-            PerRow,
-            quantize_,
-        )
-
-        # Scaled row by row, so that an image does not depend on what shares its batch.
-        quantize_(denoiser, Float8DynamicActivationFloat8WeightConfig(granularity=PerRow()))
-    if settings.compile and denoiser:
-        denoiser.compile(mode="reduce-overhead" if inference.device().type == "cuda" else None)
-
-
-def _to_pixels(image: NDArray[np.float32]) -> NDArray[np.uint8]:
+def _to_pixels(image: Tensor) -> NDArray[np.uint8]:
     """A picture with any NaN in it comes out black, and so is flagged like a black one."""
-    if not np.isfinite(image).all():
-        return np.zeros(image.shape, np.uint8)
-    return np.asarray((image.clip(0, 1) * 255).round(), np.uint8)
+    pixels = (image.float().clamp(0, 1) * 255).round().to(torch.uint8)
+    return (pixels * image.isfinite().all()).contiguous().cpu().numpy()
