@@ -53,12 +53,17 @@ def compare(profile: Profile, images: int, batch_sizes: tuple[int, ...]) -> Figu
         torch.set_num_threads(1)
         singly = min(singly, in_batches(1))
         torch.set_num_threads(threads)
-    return {
+    figures = {
         "generate_speedup": singly / ours,
         "generate_over_best_batch": min(singly, *map(in_batches, batch_sizes)) / ours,
         "generate_plain_seconds": singly / images,
         "generate_seconds": ours / images,
     }
+    if profile.generator.compile:
+        plain.compile()
+        plain.draw([("a dog", 0)])
+        figures["generate_over_compiled"] = in_batches(1) / ours
+    return figures
 
 
 async def _through_service(profile: Profile, orders: list[tuple[str, int]]) -> float:

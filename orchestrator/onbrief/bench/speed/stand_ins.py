@@ -31,6 +31,7 @@ WORDS = (
     f"with one letter A B {' '.join([*COLOURS, *OBJECTS])}"
 )
 TINY_TEXT = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "head_dim": 8}
+TINY_ENCODER = {"num_hidden_layers": 1, "hidden_size": 16, "num_attention_heads": 2}
 
 
 def stable_diffusion(folder: Path, width: int = 8) -> None:
@@ -90,10 +91,9 @@ def flux_klein(folder: Path, small: bool) -> None:
 def internvl(folder: Path, small: bool) -> None:
     """InternVL3.5-8B."""
     tokenizer = _tokenizer()
-    tiny_vision = {"num_hidden_layers": 1, "hidden_size": 16, "num_attention_heads": 2}
     config = transformers.InternVLConfig(
         vision_config=transformers.InternVLVisionConfig(
-            attention_bias=True, **(tiny_vision if small else {})
+            attention_bias=True, **(TINY_ENCODER if small else {})
         ),
         text_config=_qwen(small, hidden_size=4096, intermediate_size=12288),
         image_token_id=tokenizer.context_image_token_id,
@@ -107,6 +107,26 @@ def internvl(folder: Path, small: bool) -> None:
         tokenizer,
         chat_template=CHAT_TEMPLATE,
     ).save_pretrained(folder)
+
+
+def siglip(folder: Path, small: bool) -> None:
+    """SigLIP 2 base."""
+    shape = TINY_ENCODER if small else {}
+    config = transformers.SiglipConfig(
+        text_config={"vocab_size": 256_000, **shape}, vision_config=shape
+    )
+    with _building():
+        transformers.SiglipModel(config).save_pretrained(folder)
+    images = transformers.SiglipImageProcessorPil()
+    transformers.SiglipProcessor(images, _tokenizer()).save_pretrained(folder)
+
+
+def dino(folder: Path, small: bool) -> None:
+    """DINOv2 base."""
+    config = transformers.Dinov2Config(image_size=518, **(TINY_ENCODER if small else {}))
+    with _building():
+        transformers.Dinov2Model(config).save_pretrained(folder)
+    transformers.BitImageProcessorPil().save_pretrained(folder)
 
 
 def _building() -> torch.device:
