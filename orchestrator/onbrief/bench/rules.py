@@ -34,6 +34,8 @@ from .icon_scenes import picture_of, random_scene
 from .options import Figures, Options, chosen_parts
 
 SLOGANS = ("Fresh every morning", "SUMMER SALE", "50% off today", "Ride further", "Only $19.99")
+# Of each script, ground and size. It takes hundreds of ads to tell 99% from 98%.
+LETTERING_REPEATS = 6
 # Gives the rules that an image breaks, and takes the safety gate's concepts too.
 Check = Callable[[bytes, Rules, Sequence[str]], Awaitable[list[str]]]
 
@@ -144,7 +146,7 @@ async def _wording(check: Check, options: Options, count: int) -> Figures:
 
 async def _lettering(check: Check, options: Options, count: int) -> Figures:
     """Each share is given for all the ads, and by script, ground and size."""
-    repeats, shares = max(count // 70, 1), defaultdict[str, list[bool]](list)
+    repeats, shares = 1 if options.quick else LETTERING_REPEATS, defaultdict[str, list[bool]](list)
 
     def note(name: str, ad: lettering.Ad, is_right: bool) -> None:
         size = "under_20_px" if ad.size < 20 else "from_20_px"
