@@ -48,6 +48,7 @@ def test_the_same_call_from_python_grpcurl_and_generated_stubs(world, tmp_path):
     for needed in ("grpcurl", "npm"):
         program(needed)
     shutil.copytree(ROOT / "protos", tmp_path / "protos")
+    world.quality = lambda prompt, seed: 0.2 if prompt == "a photo of two green apples" else 0.8
     with server_for(world) as address:
         assert "95% interval" in run([sys.executable, "-c"], python, address, tmp_path)
         run(shell, grpcurl + generate, address, tmp_path)

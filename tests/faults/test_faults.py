@@ -16,8 +16,8 @@ from tests.doubles import eventually
 from tests.faults.rig import Rig
 
 IMAGES = 24
-# The least that the simulated judge and embedder ever say.
-LEAST_SCORE = 0.5
+# The simulated judge says 0.4 or more and the embedder 0.75, and half a score is for passing.
+LEAST_SCORE = 0.26
 
 
 @pytest.fixture

@@ -49,7 +49,7 @@ async def test_polls_give_what_one_generate_call_a_question_does(chat):
     )
     model = AutoModelForImageTextToText.from_pretrained(**source, dtype=torch.float32)
     for poll, *tallies in zip(polls, together, remembered, strict=True):
-        parts = poll.message(poll.questions[-1]).parts
+        parts = poll.messages(poll.questions[-1])[-1].parts
         content = [
             {"type": "text", "text": p} if isinstance(p, str) else {"type": "image"} for p in parts
         ]
