@@ -5,6 +5,7 @@ import pytest
 from pydantic import SecretStr
 
 from onbrief.client import Client, OnbriefError
+from onbrief.orchestrator.storage import writing
 from onbrief.rpc.errors import Reason
 from onbrief.rpc.runs import listed_images
 from onbrief.v1.run_pb2 import RUN_STATE_CANCELLED, RUN_STATE_SUCCEEDED
@@ -98,6 +99,20 @@ def test_deleting_mid_run_leaves_nothing_and_harms_no_other_run(tmp_path, throug
         assert not [word for word in (b"secret launch", b"hush") if word in everything_in(tmp_path)]
         assert list(client.list_runs()) == [kept]
         assert client.get_image(kept.id, kept.references[0])
+
+
+def test_an_image_that_is_stored_during_a_delete_goes_too(world, tmp_path, monkeypatch):
+    delete = writing.delete
+
+    def after_a_late_image(connection, run_id):
+        (folder := tmp_path / "store/images" / run_id).mkdir(exist_ok=True)
+        (folder / "late.png").write_bytes(swatch("red"))
+        return delete(connection, run_id)
+
+    monkeypatch.setattr(writing, "delete", after_a_late_image)
+    with server_for(world, folder=tmp_path) as at, Client(at) as client:
+        client.delete_run(client.wait(client.create_run(BRIEF, max_images=4).id).id)
+        assert not list(tmp_path.rglob("*.png"))
 
 
 def test_any_replica_watches_and_cancels_any_run(tmp_path):

@@ -101,6 +101,8 @@ class Archive:
             await self.end(run_id)
             await self.files.keep_only(run_id, [])
             await self.database.run(writing.delete, run_id)
+            # Its replica may have stored more images before it heard that the run had ended.
+            await self.tidy_if_able(run_id)
             self.ring(run_id)
         await self.database.forget_deleted()
 
