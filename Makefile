@@ -23,8 +23,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/onbrief optimize "$(BRIEF)" --profile demo --seed $(SEED)
 
+# One thread each, since torch's threads in two processes would fight over the cores.
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check

@@ -19,6 +19,7 @@ from onbrief.orchestrator.scorers import SCORERS
 from onbrief.services.generator.icons.canvas import paint
 from onbrief.services.generator.icons.catalog import Icon
 from onbrief.services.images import encode_png
+from tests.doubles import eventually
 
 pytestmark = pytest.mark.models
 
@@ -44,7 +45,9 @@ def wait_for(stream, text):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_outlives_the_command_and_ctrl_c_prints_the_best(tmp_path, ending):
     with running("optimize", BRIEF, "--out", tmp_path, "--max-images", "600") as process:
-        wait_for(process.stderr, "the leader scores")
+        # More than are ever in flight at once, so some have been judged.
+        wait_for(process.stderr, "Searching")
+        assert eventually(lambda: len(list(tmp_path.glob("data/store/images/*/*"))) > 8, 60)
         children = psutil.Process(process.pid).children(recursive=True)
         os.killpg(process.pid, ending)
         # As `timeout` and impatient people do.

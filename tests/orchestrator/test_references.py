@@ -32,7 +32,7 @@ def always_first():
     return world
 
 
-@pytest.mark.parametrize("strategy", FOR_REFERENCES.keys() - {"caption"})
+@pytest.mark.parametrize("strategy", sorted(FOR_REFERENCES.keys() - {"caption"}))
 async def test_every_strategy_beats_the_first_caption_on_unseen_seeds(strategy):
     world = World()
     run = await optimize(world, **inversion(strategy=strategy))

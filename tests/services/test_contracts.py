@@ -68,7 +68,9 @@ async def test_chat(base_url, demo, stack):
     assert [json.loads(text)["colours"] in (["red"], ["blue"]) for text in reply.texts] == [1, 1]
     assert 0 < reply.tokens <= chat.worst_case(talk)
 
-    poll = Poll(["A banana is yellow. "], ["Is it yellow? Answer yes or no.", AWKWARD], ("Yes", "No"))
+    poll = Poll(
+        ["A banana is yellow. "], ["Is it yellow? Answer yes or no.", AWKWARD], ("Yes", "No")
+    )
     tally = await chat.poll(poll)
     assert np.sum(tally.probabilities, 1) == pytest.approx([1, 1])
     assert (0.5 < tally.probabilities[0][0] < 1, tally.hard) == (True, False)
