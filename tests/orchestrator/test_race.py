@@ -9,6 +9,7 @@ import pytest
 from onbrief.bench.search.results import Entry
 from onbrief.bench.search.simulation import BASE, Simulation
 from onbrief.bench.search.suite import outcome_of
+from onbrief.orchestrator.engine.run import RunEngine
 from onbrief.orchestrator.strategies.race.posterior import NOISE, Posterior
 from onbrief.services.profile import Prices
 from onbrief.v1.optimizer_pb2 import SearchSettings
@@ -172,7 +173,9 @@ async def test_the_smallest_budget_that_it_accepts_tries_a_rewrite():
     assert len({prompt for prompt, _ in drawn(world)}) == 2
 
 
-async def test_a_budget_that_does_not_count_images_is_no_licence_to_draw_for_ever():
+async def test_a_budget_that_does_not_count_images_is_no_licence_to_draw_for_ever(monkeypatch):
+    # As when the first image is judged before the search begins, so that time has a measure.
+    monkeypatch.setattr(RunEngine, "_trials_in_time", lambda _: 2_000)
     uncapped = changed(PROFILE, budget={"max_images": None})
     run = await race(World(noise), profile=uncapped, budget=Budget(deadline={"seconds": 3600}))
     assert (run.usage.images, run.stop_reason) == (600 + 64, StopReason.STOP_REASON_COMPLETED)

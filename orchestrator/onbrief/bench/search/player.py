@@ -116,6 +116,7 @@ def play(
             table.remaining,
             CONCURRENCY,
             images_wanted=IMAGES_WANTED * table.limits.for_images,
+            trials_in_budget=table.remaining(),
             duel_price=price_of("duel", table.remaining() / max(duels, 1))
             if world.references and may_duel
             else None,

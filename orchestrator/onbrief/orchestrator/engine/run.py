@@ -184,6 +184,7 @@ class RunEngine:
                 self._rewrite_price, ledger.exchange_rate(self._rewrite_cost, trial)
             ),
             duel_price=price_of("duel", ledger.exchange_rate(duel, trial)) if duel else None,
+            trials_in_budget=self._trials_in_budget(),
             duels_remaining=int(min(ledger.remaining(duel), UNLIMITED)),
             spec=self._preparation.spec,
             tactics=self._usable_tactics(),
@@ -266,9 +267,12 @@ class RunEngine:
         return next((c for c, _ in self._ranking() if c != self._start), None)
 
     def _remaining(self) -> int:
+        return int(min(self._trials_in_budget(), self._trials_in_time()))
+
+    def _trials_in_budget(self) -> int:
         # While it catches up, the strategy is told what it was told the first time.
         in_budget = self._ledger.remaining(self._examiners.trial_cost) + self._replay.images_ahead
-        return int(min(in_budget, self._trials_in_time(), UNLIMITED))
+        return int(min(in_budget, UNLIMITED))
 
     def _trials_in_time(self) -> float:
         each = self._sampler.trial_throughput.seconds_for(1)

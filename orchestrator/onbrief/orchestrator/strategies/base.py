@@ -61,6 +61,8 @@ class Search:
     # Both in trials. A duel has none where it would only repeat what the trials say.
     rewrite_price: Callable[[], float] = lambda: LEAST_PRICES["rewrite"]
     duel_price: float | None = None
+    # How many trials the search's share of the budget allows at the start, leaving time aside.
+    trials_in_budget: int = UNLIMITED
     # How many duels the search's share of the budget allows.
     duels_remaining: int = UNLIMITED
     # What the brief asks to see, if it was read, and the tactics that may word it.

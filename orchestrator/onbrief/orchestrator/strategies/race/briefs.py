@@ -62,8 +62,8 @@ class Race(RoundBased):
         self._proposal: tuple[Rewrite, Arm] | None = None
         self._known = {_gist(self.start)}
         self._rounds = self._dry_replies = self._failures = self._trials = 0
-        self._is_unlimited = search.remaining() == UNLIMITED
-        self._most_trials = MOST_IMAGES if self._is_unlimited else search.remaining()
+        self._is_unlimited = search.trials_in_budget == UNLIMITED
+        self._most_trials = MOST_IMAGES if self._is_unlimited else search.trials_in_budget
         self._feedback = ""
         self._own_seeds = count()
         self._best_scores: list[float] = []
