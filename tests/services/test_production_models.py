@@ -1,11 +1,14 @@
 """The bundled profiles' architectures, built small with random weights."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
 from onbrief.rpc.errors import OnbriefError
+from onbrief.rpc.sizes import Size
 from onbrief.services.chat.local.model import LocalChat
 from onbrief.services.chat.local.sight import StillsProcessor
 from onbrief.services.generator.drawing import Order
@@ -44,6 +47,22 @@ def test_flux_klein_draws_alike_from_cached_encodings_and_from_text(tmp_path, mo
     for ours, plain in zip(cached, Pipeline(settings).draw(orders, lambda: None), strict=True):
         assert ours.pixels.shape == (32, 48, 3)
         assert np.abs(ours.pixels.astype(int) - plain.pixels).max() <= 1
+
+
+def test_no_size_or_batch_is_compiled_after_starting(tmp_path):
+    from onbrief.bench.speed import stand_ins
+
+    stand_ins.flux_klein(tmp_path, small=True)
+    small = {"model": str(tmp_path), "width": 96, "height": 96, "require_gpu": False}
+    settings = load_profile("gpu").generator.model_copy(update=small | {"max_batch": 3})
+    torch.compiler.reset()
+    # Tracing decides what is compiled again. The kernels that would follow take minutes.
+    with torch.compiler.set_stance(force_backend="eager"):
+        pipeline = Pipeline(settings)
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            for size, count in product([None, Size(1200, 628), Size(160, 600)], [1, 3]):
+                orders = [Order("a red cup", seed, "cup", size) for seed in range(count)]
+                assert len(pipeline.draw(orders, lambda: None)) == count
 
 
 @pytest.fixture(scope="module")

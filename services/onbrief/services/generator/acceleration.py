@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.fx.experimental import _config as shapes_config
 
 from ..profile import GeneratorSettings
 
@@ -39,6 +40,8 @@ def _quantize(denoiser: Any) -> None:
 
 def _compile(part: Any) -> None:
     """For any shape, so that no ad size keeps a caller waiting for the compiler."""
+    # Otherwise a square first image would have width and height taken for one number.
+    shapes_config.use_duck_shape = False
     if getattr(part, "_repeated_blocks", None):
         part.compile_repeated_blocks(dynamic=True)
     else:
