@@ -106,7 +106,9 @@ def test_a_command_loads_only_the_models_that_it_needs(demo):
     assert for_references.proposer.model == demo.proposer.vision_model
 
 
-@pytest.mark.parametrize(("memory", "chosen"), [(None, "cpu"), (24e9, "cpu"), (80e9, "gpu")])
+@pytest.mark.parametrize(
+    ("memory", "chosen"), [(None, "cpu"), (24e9, "cpu"), (42.3e9, "cpu"), (47.7e9, "gpu")]
+)
 def test_the_default_follows_the_hardware(monkeypatch, memory, chosen):
     monkeypatch.setattr("torch.cuda.is_available", lambda: bool(memory))
     monkeypatch.setattr(

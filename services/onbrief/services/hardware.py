@@ -2,8 +2,9 @@
 
 from importlib.util import find_spec
 
-# The gpu profile's weights come to 35 GB.
-GPU_PROFILE_BYTES = 42e9
+# The gpu profile's weights come to 35 GB, and its caches and working memory to several more. A card
+# that is sold as 40 GB reports 42.3e9 bytes, and one of 48 GB may report only 47.7e9.
+GPU_PROFILE_BYTES = 46e9
 
 
 def default_profile() -> str:
