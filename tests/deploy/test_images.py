@@ -28,13 +28,8 @@ NEEDS = {
 WITHOUT_TORCH = ("orchestrator", "generator")
 
 
-@pytest.mark.parametrize(
-    "image",
-    [
-        pytest.param(name, marks=[pytest.mark.slow] * (name != "orchestrator"))
-        for name in [*EXTRAS, "triton"]
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("image", [*EXTRAS, "triton"])
 def test_an_image_installs_what_its_service_needs(image, tmp_path):
     source, venv = tmp_path / "source", tmp_path / "venv"
     source.mkdir()

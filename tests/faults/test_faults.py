@@ -67,7 +67,14 @@ def test_no_run_is_lost_stuck_overspent_or_scored_for_a_failure(rig, count):
     assert endings["RUN_STATE_SUCCEEDED", ""] > 0.85 * len(runs())
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        signal.SIGKILL,
+        pytest.param(signal.SIGSTOP, marks=pytest.mark.slow),
+        pytest.param(signal.SIGTERM, marks=pytest.mark.slow),
+    ],
+)
 def test_another_replica_finishes_the_runs_of_one_that_is_lost(rig, ending):
     rig = rig(**{"orchestrator.max_runs": 2, "orchestrator.concurrency": 1})
     client = clients(rig)[1]
@@ -84,6 +91,7 @@ def test_another_replica_finishes_the_runs_of_one_that_is_lost(rig, ending):
         assert rig.deployment.receipts()[run.id, "Generate"] <= run.usage.images <= 60
 
 
+@pytest.mark.slow
 def test_a_run_that_keeps_killing_replicas_is_failed(rig):
     rig = rig(**{"orchestrator.concurrency": 1})
     rig.orchestrators[1].process.kill()

@@ -23,7 +23,7 @@ pytestmark = [
     ("victim", "ending"),
     [
         ("stub", signal.SIGKILL),
-        ("stub", signal.SIGSTOP),
+        pytest.param("stub", signal.SIGSTOP, marks=pytest.mark.slow),
         pytest.param("tritonserver", signal.SIGKILL, marks=pytest.mark.slow),
         pytest.param("tritonserver", signal.SIGSTOP, marks=pytest.mark.slow),
     ],
