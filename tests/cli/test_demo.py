@@ -45,8 +45,8 @@ def wait_for(stream, text):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_outlives_the_command_and_ctrl_c_prints_the_best(tmp_path, ending):
     with running("optimize", BRIEF, "--out", tmp_path, "--max-images", "600") as process:
-        # More than are ever in flight at once, so some have been judged.
         wait_for(process.stderr, "Searching")
+        # At most 8 images are in flight, so by the ninth one has been judged.
         assert eventually(lambda: len(list(tmp_path.glob("data/store/images/*/*"))) > 8, 60)
         children = psutil.Process(process.pid).children(recursive=True)
         os.killpg(process.pid, ending)

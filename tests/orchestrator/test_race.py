@@ -174,7 +174,7 @@ async def test_the_smallest_budget_that_it_accepts_tries_a_rewrite():
 
 
 async def test_a_budget_that_does_not_count_images_is_no_licence_to_draw_for_ever(monkeypatch):
-    # As when the first image is judged before the search begins, so that time has a measure.
+    # An image that is judged before the search begins gives an estimate of how many fit in time.
     monkeypatch.setattr(RunEngine, "_trials_in_time", lambda _: 2_000)
     uncapped = changed(PROFILE, budget={"max_images": None})
     run = await race(World(noise), profile=uncapped, budget=Budget(deadline={"seconds": 3600}))

@@ -40,7 +40,7 @@ def _quantize(denoiser: Any) -> None:
 
 def _compile(part: Any) -> None:
     """For any shape, so that no ad size keeps a caller waiting for the compiler."""
-    # Otherwise a square first image would have width and height taken for one number.
+    # Otherwise a square first image makes the compiler assume that width always equals height.
     shapes_config.use_duck_shape = False
     if getattr(part, "_repeated_blocks", None):
         part.compile_repeated_blocks(dynamic=True)
